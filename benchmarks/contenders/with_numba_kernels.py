@@ -1,0 +1,142 @@
+"""Our side of every problem."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numba_kernels.ops.dispatch import using
+
+import numba_kernels as nk
+from benchmarks.operands import Operands
+from benchmarks.problems import (
+    Binary,
+    Conv,
+    Conv1d,
+    LayerNorm,
+    Matmul,
+    MatmulGrad,
+    Pool,
+    Prelu,
+    Problem,
+    Reduce,
+    SumToShape,
+    Unary,
+)
+from benchmarks.timing import Form
+from numba_kernels.runtime.host import host_target
+from shapes.target import ARM_2X2, Target
+
+
+def forms(problem: Problem, operands: Operands, threads: int | None = None) -> dict[str, Form]:
+    """One form, named after its kernel. Threads come from `NUMBA_NUM_THREADS`."""
+    if isinstance(problem, Matmul) and problem.unfused:
+        return _unfused_forms(problem, operands)
+    context = partial(planning_for, problem)
+    with context():
+        call = call_for(problem, operands)
+        if not _allocates(problem):
+            call = _with_out(call)
+        return {kernel_of(call): Form(call, context)}
+
+
+def planning_for(problem: Problem, target: Target | None = None) -> AbstractContextManager[Any]:
+    if isinstance(problem, Conv) and problem.tile_2x2:
+        return using(replace(target or host_target(), tile=ARM_2X2.tile))
+    return using(target) if target else nullcontext()
+
+
+def kernel_of(call: partial[Any]) -> str:
+    return nk.explain(call.func, *call.args, **call.keywords).kernel
+
+
+def call_for(problem: Problem, operands: Operands) -> partial[Any]:
+    """The call that solves the problem, without `out=`."""
+    match problem:
+        case Conv():
+            return _conv(problem, **operands)
+        case Conv1d():
+            return partial(nk.conv1d, *operands.values())
+        case Pool():
+            x = _blocked_if(problem.blocked, operands["x"])
+            pool = getattr(nk, problem.op)
+            return partial(pool, x, problem.size, stride=problem.stride, padding=problem.padding)
+        case Reduce():
+            return partial(getattr(nk, problem.op), _blocked_if(problem.blocked, operands["x"]), problem.axis)
+        case Unary():
+            return partial(getattr(nk, problem.op), operands["x"])
+        case Binary():
+            x = _blocked_if(problem.layout == "blocked", operands["x"])
+            return partial(getattr(nk, problem.op), x, operands["y"], **_given(activation=problem.activation))
+        case SumToShape():
+            return partial(nk.sum_to_shape, operands["x"], problem.shape)
+        case Prelu():
+            return partial(nk.prelu, *operands.values())
+        case LayerNorm():
+            return partial(nk.layer_norm, *operands.values())
+        case Matmul():
+            return _matmul(problem, **operands)
+        case MatmulGrad():
+            return partial(nk.matmul_grad, *operands.values())
+    raise NotImplementedError(problem)
+
+
+def _conv(conv: Conv, x: Any, weight: np.ndarray, bias: Any = None, residual: Any = None) -> partial[Any]:
+    options = _given(
+        stride=conv.stride,
+        padding=conv.padding,
+        dilation=conv.dilation,
+        groups=conv.groups,
+        activation=conv.activation,
+        algorithm=conv.algorithm,
+    )
+    if conv.layout == "NHWC":
+        x, options["layout"] = np.ascontiguousarray(x.transpose(0, 2, 3, 1)), "NHWC"
+    elif conv.layout == "blocked":
+        x, residual = nk.to_blocked(x), _blocked_if(conv.residual == conv.out_shape, residual)
+    if conv.one_off:
+        return partial(nk.conv2d, x, weight, bias, **options, **_given(residual=residual))
+    return partial(nk.Conv2d(weight, bias, **options), x, **_given(residual=residual))
+
+
+def _matmul(
+    product: Matmul, a: np.ndarray, b: np.ndarray, bias: Any = None, residual: Any = None
+) -> partial[Any]:
+    if product.constant_b:
+        layer = nk.Linear(b if product.transpose_b else b.T, bias, **_given(activation=product.activation))
+        return partial(layer, a, **_given(residual=residual))
+    epilogue = _given(bias=bias, residual=residual, activation=product.activation)
+    return partial(nk.matmul, a, b, transpose_b=product.transpose_b, **epilogue)
+
+
+def _unfused_forms(product: Matmul, operands: Operands) -> dict[str, Form]:
+    multiply = _with_out(_matmul(product, operands["a"], operands["b"]))
+    sums, residual = multiply(), operands["residual"]
+    separate = np.empty_like(sums)
+    return {
+        "in place": Form(lambda: nk.add(multiply(), residual, out=sums)),
+        "separate": Form(lambda: nk.add(multiply(), residual, out=separate)),
+    }
+
+
+def _allocates(problem: Problem) -> bool:
+    match problem:
+        case Conv(one_off=True) | Binary(allocates=True) | MatmulGrad():
+            return True
+    return False
+
+
+def _with_out(call: partial[Any]) -> partial[Any]:
+    result = call()
+    # A plain `out` is NumPy's own, so it is no better aligned than a user's.
+    out = np.empty(result.shape, result.dtype) if isinstance(result, np.ndarray) else result
+    return partial(call, out=out)
+
+
+def _blocked_if(blocked: bool, x: Any) -> Any:
+    return nk.to_blocked(x) if blocked else x
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

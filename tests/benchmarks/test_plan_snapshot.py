@@ -1,0 +1,40 @@
+"""A fall to a slower kernel fails here, without a clock.
+
+After a deliberate change of plans, run `python -m tests.benchmarks.test_plan_snapshot` and read the diff.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from benchmarks.cases import SUITES
+from benchmarks.contenders.with_numba_kernels import call_for, kernel_of, planning_for
+from benchmarks.operands import blank_operands
+from shapes.target import ALL_TARGETS
+
+SNAPSHOT = Path(__file__).with_name("plan_snapshot.json")
+
+
+def kernels_by_target(problem):
+    call = call_for(problem, blank_operands(problem))
+    kernels = {}
+    for target in ALL_TARGETS:
+        with planning_for(problem, target):
+            kernels[str(target)] = kernel_of(call)
+    # Where all targets agree one name stands for them, which keeps the file readable.
+    names = set(kernels.values())
+    return names.pop() if len(names) == 1 else kernels
+
+
+def plans(suite):
+    return {str(case.problem): kernels_by_target(case.problem) for case in SUITES[suite].cases}
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_kernels_match_the_snapshot(suite):
+    assert plans(suite) == json.loads(SNAPSHOT.read_text())[suite], __doc__
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text(json.dumps({suite: plans(suite) for suite in SUITES}, indent=1) + "\n")
