@@ -1,0 +1,88 @@
+"""Fast CPU convolution, broadcasting and matmul for NumPy arrays, in pure Python and Numba."""
+
+from numba_kernels.ops.activations import (
+    clip,
+    gelu,
+    gelu_tanh,
+    hard_sigmoid,
+    hard_swish,
+    leaky_relu,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    sigmoid,
+    silu,
+    tanh,
+)
+from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.convolution import Conv2d, avg_pool2d, conv1d, conv2d, max_pool2d
+from numba_kernels.ops.elementwise import add, divide, maximum, minimum, multiply, subtract
+from numba_kernels.ops.explain import explain
+from numba_kernels.ops.layout import from_blocked, to_blocked
+from numba_kernels.ops.matmul import Linear, matmul, matmul_grad
+from numba_kernels.ops.movement import (
+    concatenate,
+    expand,
+    gaussian,
+    reshape,
+    shape,
+    split,
+    squeeze,
+    stack,
+    transpose,
+)
+from numba_kernels.ops.reductions import layer_norm, log_softmax, max, mean, min, softmax, sum, sum_to_shape
+from shapes import ShapeError
+
+__all__ = [
+    "Blocked",
+    "Conv2d",
+    "Linear",
+    "ShapeError",
+    "add",
+    "avg_pool2d",
+    "clip",
+    "concatenate",
+    "conv1d",
+    "conv2d",
+    "divide",
+    "expand",
+    "explain",
+    "from_blocked",
+    "gaussian",
+    "gelu",
+    "gelu_tanh",
+    "hard_sigmoid",
+    "hard_swish",
+    "layer_norm",
+    "leaky_relu",
+    "log_softmax",
+    "matmul",
+    "matmul_grad",
+    "max",
+    "max_pool2d",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "mish",
+    "multiply",
+    "prelu",
+    "relu",
+    "relu6",
+    "reshape",
+    "shape",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "split",
+    "squeeze",
+    "stack",
+    "subtract",
+    "sum",
+    "sum_to_shape",
+    "tanh",
+    "to_blocked",
+    "transpose",
+]

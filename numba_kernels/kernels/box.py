@@ -1,0 +1,74 @@
+"""A task's box of images x rows x columns x filters, and the delivery of its outputs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numba_kernels.kernels.reorder import copy_matrix
+from numba_kernels.runtime.compiler import helper
+from numba_kernels.simd.bridge import address, on_stack, traced
+from numba_kernels.simd.value import at_most
+from shapes.axes import ROLES
+
+
+@dataclass
+class Span:
+    start: int
+    count: int
+
+
+@dataclass
+class Box:
+    images: Span
+    rows: Span
+    columns: Span
+    filters: Span
+    place: int
+    """The same for boxes that differ only in their filters."""
+
+
+new_box = on_stack(Box)
+
+
+@traced
+def locate(box: Any, boxes: Any, task: Any) -> None:
+    for name in ("filters", "columns", "rows", "images"):
+        split, span = getattr(boxes, name), getattr(box, name)
+        parts = (split.size + split.chunk - 1) // split.chunk
+        span.start = task % parts * split.chunk
+        span.count = at_most(split.size - span.start, split.chunk)
+        task = task // parts
+        if name == "filters":
+            box.place = task
+
+
+@traced
+def pixel_offsets(offsets: Any, job: Any, image: Any, row: Any, column: Any) -> None:
+    """Where an output pixel, and the corner of its window, lie in each operand of a WindowJob."""
+    moves = (job.results.image, image), (job.height.output, row), (job.width.output, column)
+    for role in ROLES:
+        setattr(offsets, role, sum(getattr(axis, role) * turns for axis, turns in moves))
+
+
+@traced
+def stage_position(box: Any, image: Any, row: Any, column: Any) -> Any:
+    rows = (image - box.images.start) * box.rows.count + row - box.rows.start
+    return rows * box.columns.count + column - box.columns.start
+
+
+@traced
+def is_staged(results: Any) -> Any:
+    return address(results.delivery.copy).differs(0)
+
+
+@helper
+def deliver(job: Any, box: Any, stage: Any, out: Any, first_filter: int, filters: int) -> None:
+    """Transpose a staged pass of filters into a result whose channels are not adjacent."""
+    delivery, item_bytes = job.results.delivery, job.results.epilogue.item_bytes
+    runs = 1 if delivery.joins_rows else box.rows.count
+    pixels = box.rows.count * box.columns.count // runs
+    corner = first_filter * delivery.steps.target_row + box.columns.start * job.width.output.out
+    for image in range(box.images.start, box.images.start + box.images.count):
+        for row in range(box.rows.start, box.rows.start + runs):
+            target = out + (corner + image * delivery.image_step + row * delivery.row_step) * item_bytes
+            copy_matrix(delivery.copy, delivery.steps, stage, target, filters, pixels, 0)
+            stage += pixels * delivery.steps.source_column * item_bytes

@@ -1,0 +1,179 @@
+"""The convolution family, and its direct body, which also pools."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import njit, prange
+
+from numba_kernels.kernels.box import deliver, is_staged, locate, new_box, pixel_offsets, stage_position
+from numba_kernels.kernels.cursor import clear, new_offsets
+from numba_kernels.kernels.program import Operands, run_share
+from numba_kernels.kernels.strip import aim, as_rows, new_strip, prefetch_step, set_loop, set_row, start_strip
+from numba_kernels.runtime.compiler import OPTIONS, Routine, helper
+from numba_kernels.simd.bridge import cast_to, invoke, routine, traced
+from numba_kernels.simd.flow import cases
+from numba_kernels.simd.value import at_most
+from shapes.conv.direct import BLOCKS_INNERMOST, CHANNELS_INNERMOST, TAPS_INNERMOST, WindowJob
+from shapes.target import BLOCK
+
+
+@njit(parallel=True, **OPTIONS)
+def convolution_kernel(launch: int, operands: int, boxes: int, workers: int) -> None:
+    """Each worker takes a contiguous share of the boxes: images x rows x columns x filter passes."""
+    for worker in prange(workers):
+        share = np.intp(worker)
+        run_share(launch, operands, boxes * share // workers, boxes * (share + 1) // workers, share)
+
+
+@dataclass
+class Region:
+    """The pixels of a box that have the same taps inside the image: its interior, or a part of its border."""
+
+    first: int
+    pixels: int
+    x_offset: int
+    weight_offset: int
+    row_taps: int
+    column_taps: int
+    divisor: int
+
+
+_as_regions = cast_to(Region)
+
+
+@helper
+def _list_regions(job: WindowJob, box: Any, rows: Any, regions: Any) -> int:
+    """Sort the box's pixels by region into the table of rows, and return the number of regions."""
+    offsets, along = new_offsets(), job.width.output
+    count = listed = 0
+    for i in range(len(job.height.bands)):
+        band = job.height.bands[i]
+        top, bottom = max(band.start, box.rows.start), min(band.stop, box.rows.start + box.rows.count)
+        for j in range(len(job.width.bands) if top < bottom else 0):
+            side = job.width.bands[j]
+            left, right = (
+                max(side.start, box.columns.start),
+                min(side.stop, box.columns.start + box.columns.count),
+            )
+            if left >= right:
+                continue
+            region = regions[count]
+            count += 1
+            region.first = listed
+            for image in range(box.images.start, box.images.start + box.images.count):
+                for row in range(top, bottom):
+                    pixel_offsets(offsets, job, image, row, left)
+                    out, out_step = offsets.out, along.out
+                    if is_staged(job.results):
+                        out, out_step = (
+                            stage_position(box, image, row, left) * job.pass_filters,
+                            job.pass_filters,
+                        )
+                    for k in range(right - left):
+                        residual = offsets.residual + k * along.residual
+                        set_row(rows[listed + k], offsets.x + k * along.x, 0, residual, out + k * out_step)
+                    listed += right - left
+            region.pixels = listed - region.first
+            _set_taps(region, job, band, side)
+    return count
+
+
+@traced
+def _set_taps(region: Any, job: Any, band: Any, side: Any) -> None:
+    slides = (job.height, band), (job.width, side)
+    region.x_offset = sum(slide.x_origin + own.first_tap * slide.x_tap for slide, own in slides)
+    region.weight_offset = sum(own.first_tap * slide.weight_tap for slide, own in slides)
+    region.row_taps, region.column_taps, region.divisor = band.taps, side.taps, band.divisor * side.divisor
+
+
+@traced
+def _set_depth(strip: Any, job: Any, region: Any, channels: Any) -> None:
+    """Nest the loops over a region's taps and a chunk of channels."""
+    row_taps = region.row_taps, job.height.x_tap, job.height.weight_tap
+    column_taps = region.column_taps, job.width.x_tap, job.width.weight_tap
+    blocks = (channels + BLOCK - 1) // BLOCK
+    lanes = at_most(channels, BLOCK), job.x_lane, job.weight_channel
+    nests = {
+        CHANNELS_INNERMOST: (row_taps, column_taps, (blocks, job.x_block, job.weight_channel * BLOCK), lanes),
+        TAPS_INNERMOST: ((1, 0, 0), lanes, row_taps, column_taps),
+        BLOCKS_INNERMOST: ((1, 0, 0), row_taps, column_taps, (blocks, job.x_block, job.weight_channel)),
+    }
+    for order in cases(job.order, list(nests)):
+        for loop, steps in zip(
+            (strip.outer, strip.middle, strip.inner, strip.depth), nests[order], strict=True
+        ):
+            set_loop(loop, *steps)
+        strip.last_depth = (
+            channels - (blocks - 1) * BLOCK if order == CHANNELS_INNERMOST else strip.depth.count
+        )
+
+
+@helper
+def _run_pass(
+    job: WindowJob, operands: Any, strip: Any, regions: Any, region_count: int, first_filter: int
+) -> None:
+    """One pass of filters over every region, a chunk of channels at a time."""
+    is_last = first_filter // job.pass_filters == (job.results.boxes.filters.size - 1) // job.pass_filters
+    tile = job.last_tile if is_last else job.tile
+    first_channel = first_filter // job.group_filters * job.group_channels
+    weights = first_filter // job.pass_filters * job.weight_pass + first_filter % job.pass_filters
+    done = 0
+    while done < job.group_channels:
+        block, lane = (first_channel + done) // BLOCK, (first_channel + done) % BLOCK
+        # A group that starts inside a block gets to the next one first.
+        channels = min(BLOCK - lane if lane else job.channel_chunk, job.group_channels - done)
+        x = block * job.x_block + lane * job.x_lane
+        strip.resumes, strip.finishes = done > 0, done + channels == job.group_channels
+        strip.ahead = operands.y + (weights + (done + channels) * job.weight_channel) * job.weight_item_bytes
+        for i in range(region_count):
+            region = regions[i]
+            strip.rows, strip.row_count = as_rows(operands.scratch) + region.first, region.pixels
+            strip.a = operands.x + (x + region.x_offset) * job.x_item_bytes
+            strip.b = (
+                operands.y
+                + (weights + done * job.weight_channel + region.weight_offset) * job.weight_item_bytes
+            )
+            strip.partial = (
+                operands.scratch + job.partial_at + region.first * job.pass_filters * job.weight_item_bytes
+            )
+            if job.averages:
+                strip.epilogue.scaled, strip.epilogue.scale.real = 1, 1 / region.divisor
+            _set_depth(strip, job, region, channels)
+            invoke(tile, strip)
+        done += channels
+
+
+def build_window() -> Routine:
+    def convolve_boxes(job: WindowJob, operands: Operands, start: int, stop: int) -> None:
+        box, strip, origin = new_box(), new_strip(), new_offsets()
+        regions, stage = _as_regions(operands.scratch + job.regions_at), operands.scratch + job.stage_at
+        clear(origin)
+        start_strip(strip, job.results.epilogue)
+        strip.dot_column = job.weight_filter
+        listed, region_count = -1, 0
+        for task in range(start, stop):
+            locate(box, job.results.boxes, task)
+            if box.place != listed:
+                listed, region_count = box.place, _list_regions(job, box, as_rows(operands.scratch), regions)
+                strip.ahead_step_bytes = prefetch_step(
+                    box.images.count * box.rows.count * box.columns.count, job.tile_rows
+                )
+            first, end = box.filters.start, box.filters.start + box.filters.count
+            while first < end:
+                last = min(first - first % job.pass_filters + job.pass_filters, end)
+                if not job.passes_span_groups:
+                    last = min(last, first - first % job.group_filters + job.group_filters)
+                strip.columns = last - first
+                strip.spare = (
+                    job.results.stored_filters - last if last == job.results.boxes.filters.size else 0
+                )
+                aim(strip, operands, origin, first)
+                if is_staged(job.results):
+                    strip.out = stage
+                _run_pass(job, operands, strip, regions, region_count, first)
+                if is_staged(job.results):
+                    deliver(job, box, stage, operands.out, first, last - first)
+                first = last
+
+    return routine(convolve_boxes)

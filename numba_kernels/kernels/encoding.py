@@ -1,0 +1,44 @@
+"""Lays a job out in memory as the records that kernels read."""
+
+import struct
+from array import array
+from typing import Any, get_origin
+
+from numba_kernels.kernels.registry import code_for
+from numba_kernels.simd.pointer import WORD_BYTES, Pointer, is_record, layout
+
+_WORD_MASK = 2**64 - 1
+
+
+class Encoded:
+    """A record and the tables that it points to. `address` is valid while this object lives."""
+
+    def __init__(self, record: Any) -> None:
+        self._blocks: list[array[int]] = []
+        self.address = self._keep(self._words(record))
+
+    def _keep(self, words: list[int] | bytes) -> int:
+        self._blocks.append(array("Q", words))
+        return self._blocks[-1].buffer_info()[0]
+
+    def _words(self, record: Any) -> list[int]:
+        words = []
+        for name, (_, annotation) in layout(type(record))[0].items():
+            value = getattr(record, name)
+            words += self._words(value) if is_record(annotation) else [self._word(value, annotation)]
+        return words
+
+    def _word(self, value: Any, annotation: Any) -> int:
+        if annotation in (int, bool):
+            return value & _WORD_MASK
+        if annotation is float:
+            return struct.unpack("Q", struct.pack("d", value))[0]
+        if annotation is bytes:
+            return self._keep(value + bytes(-len(value) % WORD_BYTES))
+        if annotation is Pointer:
+            return self._keep(self._words(value))
+        if get_origin(annotation) is tuple:
+            return (
+                self._keep([len(value), *(word for item in value for word in self._words(item))]) + WORD_BYTES
+            )
+        return 0 if value is None else code_for(value)

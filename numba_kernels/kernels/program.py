@@ -1,0 +1,110 @@
+"""The one compiled entry: it checks for overlap, then runs the phases of a step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numba_kernels.runtime.compiler import Routine, helper
+from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, pointer_at, routine, traced
+from numba_kernels.simd.pointer import Pointer
+from shapes.axes import ROLES
+from shapes.plan import RESULT, SCRATCH, Spec
+
+OVERLAPS = 1
+# Where CPython keeps a tuple's items, and NumPy an array's data pointer: both follow the object's head.
+_TUPLE_ITEMS_BYTES = tuple.__basicsize__
+_ARRAY_DATA_BYTES = object.__basicsize__
+
+
+@dataclass
+class Operands:
+    """What a body reads and writes. Absent operands are null, and `scratch` is the worker's own."""
+
+    x: Pointer
+    y: Pointer
+    bias: Pointer
+    residual: Pointer
+    out: Pointer
+    scratch: Pointer
+
+
+@dataclass(frozen=True)
+class Place:
+    buffer: int = -1
+    offset_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Launch:
+    body: Spec
+    job: Pointer
+    tasks: int
+    kernel: int
+    """The address of the family's parallel kernel, or 0 to run serially."""
+    worker_bytes: int
+    places: tuple[Place, ...]
+
+
+@dataclass(frozen=True)
+class Extent:
+    buffer: int
+    low_bytes: int
+    high_bytes: int
+    may_be_result: bool = False
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    launches: tuple[Launch, ...]
+    shared_bytes: int
+    result: Extent
+    inputs: tuple[Extent, ...]
+
+
+_new_operands = on_stack(Operands)
+_as_pointers, _as_operands, _as_launch = cast_to(Pointer), cast_to(Operands), cast_to(Launch)
+_ROLE_COUNT = len(ROLES)
+
+
+@traced
+def _data(arrays: Any, buffer: Any) -> Any:
+    array = (arrays + _TUPLE_ITEMS_BYTES).cast(Pointer)[buffer]
+    return (array + _ARRAY_DATA_BYTES).cast(Pointer)[0]
+
+
+@helper
+def run_share(launch_address: int, operands_address: int, start: int, stop: int, worker: int) -> None:
+    """Run tasks `start` to `stop` of a phase in one worker. Parallel loops can pass only integers."""
+    launch = _as_launch(pointer_at(launch_address))
+    operands = _new_operands()
+    operands[0] = _as_operands(pointer_at(operands_address))
+    operands.scratch += worker * launch.worker_bytes
+    invoke(launch.body, launch.job, operands, start, stop)
+
+
+def build_run_program() -> Routine:
+    def run_program(step: StepRecord, arrays: Pointer, workers: int) -> int:
+        for i in range(len(step.inputs)):
+            source = step.inputs[i]
+            gap = address(_data(arrays, source.buffer)) - address(_data(arrays, RESULT))
+            touches = (
+                step.result.low_bytes - source.high_bytes < gap < step.result.high_bytes - source.low_bytes
+            )
+            if touches and not (gap == 0 and source.may_be_result):
+                return OVERLAPS
+        operands = _new_operands()
+        for i in range(len(step.launches)):
+            launch = step.launches[i]
+            for role in range(_ROLE_COUNT):
+                place = launch.places[role]
+                found = (
+                    _data(arrays, place.buffer) + place.offset_bytes if place.buffer >= 0 else pointer_at(0)
+                )
+                _as_pointers(operands)[role] = found
+            operands.scratch = _data(arrays, SCRATCH) + step.shared_bytes
+            if launch.kernel and workers > 1:
+                invoke(launch.kernel, launch, operands, launch.tasks, min(workers, launch.tasks))
+            else:
+                invoke(launch.body, launch.job, operands, 0, launch.tasks)
+        return 0
+
+    return routine(run_program)

@@ -1,0 +1,233 @@
+"""Winograd convolution: transform a box's patches, multiply them on the tile point by point, transform back."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from numba_kernels.kernels.box import deliver, is_staged, locate, new_box, pixel_offsets, stage_position
+from numba_kernels.kernels.cursor import clear, new_offsets
+from numba_kernels.kernels.epilogue import Sums, finish
+from numba_kernels.kernels.program import Operands
+from numba_kernels.kernels.strip import aim, as_rows, new_strip, prefetch_step, set_loop, set_row, start_strip
+from numba_kernels.kernels.winograd_transforms import transform_input, transform_output, transform_weight
+from numba_kernels.runtime.compiler import Routine, helper
+from numba_kernels.simd.bridge import cast_to, invoke, routine, traced
+from numba_kernels.simd.flow import Variable, either, repeat
+from numba_kernels.simd.lanes import fold
+from numba_kernels.simd.pointer import Pointer, pick, stack
+from numba_kernels.simd.value import Value, at_most, constant, fma, where
+from shapes.conv.winograd import WeightsJob, WinogradJob
+from shapes.target import BLOCK
+
+_floats = cast_to("float32")
+
+
+def build_winograd_weights(side: int) -> Routine:
+    @traced
+    def transform(taps: Any, tap_step: Any, points: Any, point_step: Any) -> None:
+        rows = [
+            transform_weight([(taps + tap_step * (3 * i + j)).load(BLOCK // 2) for j in range(3)], side)
+            for i in range(3)
+        ]
+        for j, column in enumerate(zip(*rows, strict=True)):
+            for i, point in enumerate(transform_weight(column, side)):
+                (points + point_step * (i * (side + 2) + j)).store(point)
+
+    def transform_weights(job: WeightsJob, operands: Operands, start: int, stop: int) -> None:
+        for row in range(start, stop):
+            taps, points = (
+                _floats(operands.x) + row * 9 * job.pass_filters,
+                _floats(operands.out) + row * job.pass_filters,
+            )
+            for first in range(0, job.pass_filters, BLOCK // 2):
+                transform(taps + first, job.pass_filters, points + first, job.point_step)
+
+    return routine(transform_weights)
+
+
+def _transform_patch(
+    side: int, lanes: int, job: Any, source: Callable[[int, Value], Pointer], target: Pointer
+) -> None:
+    """Down each column into the stack, then along each row out to the points."""
+    size = side + 2
+    halfway = stack("float32", size * size * BLOCK)
+    for j in repeat(size):
+        column = [source(i, j) for i in range(size)]
+        for first in range(0, BLOCK, lanes):
+            for i, value in enumerate(transform_input([(pixel + first).load(lanes) for pixel in column])):
+                (halfway + j * BLOCK + (i * size * BLOCK + first)).store(value)
+    point_step = job.input_point
+    for i in repeat(size):
+        row, points = halfway + i * (size * BLOCK), target + i * size * point_step
+        for first in range(0, BLOCK, lanes):
+            for j, value in enumerate(
+                transform_input([(row + (j * BLOCK + first)).load(lanes) for j in range(size)])
+            ):
+                (points + point_step * j + first).store(value)
+
+
+def _input_transformer(side: int, lanes: int) -> Callable[..., None]:
+    @traced
+    def transform_inputs(job: Any, plane: Any, row: Any, column: Any, target: Any) -> None:
+        height, width = job.height, job.width
+        top, left, row_step, column_step = row - height.before, column - width.before, height.step, width.step
+        corner = plane + top * row_step + left * column_step
+        inside = (top >= 0) & (left >= 0) & (top + side + 2 <= height.size) & (left + side + 2 <= width.size)
+        with either(inside) as (interior, padded_border):
+            with interior:
+                _transform_patch(
+                    side, lanes, job, lambda i, j: corner + j * column_step + row_step * i, target
+                )
+            with padded_border:
+                zeros = stack("float32", BLOCK)
+                zeros.store(constant(0, "float32", BLOCK))
+                rows, columns = height.size.bits_as("uint64"), width.size.bits_as("uint64")
+
+                def pixel_or_zeros(i: int, j: Value) -> Pointer:
+                    within = ((top + i).bits_as("uint64") < rows) & ((left + j).bits_as("uint64") < columns)
+                    return pick(within, corner + j * column_step + row_step * i, zeros)
+
+                _transform_patch(side, lanes, job, pixel_or_zeros, target)
+
+    return transform_inputs
+
+
+def _output_transformer(side: int, lanes: int) -> Callable[..., Any]:
+    size = side + 2
+
+    @traced
+    def transform_outputs(
+        job: Any, strip: Any, box: Any, products: Any, image: Any, row: Any, column: Any
+    ) -> Any:
+        """Finish and store one block of a patch. Returns 0, or NaN if a sum was not finite."""
+        direct, point_step = job.direct, job.product_point
+        halfway = stack("float32", side * size * BLOCK)
+        for j in repeat(size):
+            points = products + j * point_step
+            for first in range(0, BLOCK, lanes):
+                values = [(points + point_step * (i * size) + first).load(lanes) for i in range(size)]
+                for i, value in enumerate(transform_output(values)):
+                    (halfway + j * BLOCK + (i * size * BLOCK + first)).store(value)
+        offsets, staged = new_offsets(), is_staged(direct.results)
+        pixel_offsets(offsets, direct, image, row, column)
+        down, along = direct.height.output, direct.width.output
+        out = where(staged, stage_position(box, image, row, column) * direct.pass_filters, offsets.out)
+        steps = {
+            "out": (
+                out,
+                where(staged, box.columns.count * direct.pass_filters, down.out),
+                where(staged, direct.pass_filters, along.out),
+            ),
+            "residual": (offsets.residual, down.residual, along.residual),
+            "bias": (0, 0, 0),
+        }
+        width = at_most(box.columns.start + box.columns.count - column, side)
+        poison = Variable(constant(0, "float32", BLOCK))
+        for i in repeat(at_most(box.rows.start + box.rows.count - row, side)):
+            outputs = transform_output(
+                [(halfway + i * (size * BLOCK) + j * BLOCK).load(BLOCK) for j in range(size)]
+            )
+            poison.value = fma(sum(outputs[1:], outputs[0]), 0.0, poison.value)
+
+            def offset(j: Value | int, role: str, i: Value = i) -> Value:
+                start, row_step, column_step = steps[role]
+                return i * row_step + start + column_step * j
+
+            finish(Sums([[output] for output in outputs], width), strip, "float32", offset)
+        return fold(poison.value, operator.add)
+
+    return transform_outputs
+
+
+@helper
+def _multiply_points(job: WinogradJob, operands: Any, strip: Any, box: Any, points: int) -> None:
+    """For each point, (patches x channels) @ (channels x filters)."""
+    direct = job.direct
+    inputs, products = _floats(operands.scratch + job.inputs_at), _floats(operands.scratch + job.products_at)
+    weights = (
+        _floats(operands.y) + job.weights_at + box.filters.start // direct.pass_filters * job.weight_pass
+    )
+    passes = (box.filters.count + direct.pass_filters - 1) // direct.pass_filters
+    for point in range(points):
+        for i in range(passes):
+            done = i * direct.pass_filters
+            is_last = box.filters.start + done + direct.pass_filters >= direct.results.boxes.filters.size
+            strip.a, strip.b = (
+                inputs + point * job.input_point,
+                weights + point * job.weight_point + i * job.weight_pass,
+            )
+            following = weights + (point + 1) * job.weight_point
+            strip.ahead = _floats(strip.b) + job.weight_pass if i + 1 < passes else following
+            strip.out = products + point * job.product_point + done
+            strip.columns = job.last_pass_filters if is_last else direct.pass_filters
+            invoke(job.last_tile if is_last else direct.tile, strip)
+
+
+def build_winograd(side: int, lanes: int) -> Routine:
+    transform_inputs, transform_outputs = _input_transformer(side, lanes), _output_transformer(side, lanes)
+    points = (side + 2) ** 2
+
+    def convolve_boxes(job: WinogradJob, operands: Operands, start: int, stop: int) -> None:
+        direct, results = job.direct, job.direct.results
+        box, origin, multiplying, finishing = new_box(), new_offsets(), new_strip(), new_strip()
+        rows, stage = as_rows(operands.scratch), operands.scratch + job.stage_at
+        inputs, products = (
+            _floats(operands.scratch + job.inputs_at),
+            _floats(operands.scratch + job.products_at),
+        )
+        clear(origin)
+        start_strip(finishing, results.epilogue)
+        start_strip(multiplying, job.products)
+        set_loop(multiplying.depth, direct.group_channels, 1, direct.pass_filters)
+        multiplying.rows, multiplying.last_depth = rows, direct.group_channels
+        transformed = -1
+        for task in range(start, stop):
+            locate(box, results.boxes, task)
+            down, across = (box.rows.count + side - 1) // side, (box.columns.count + side - 1) // side
+            if box.place != transformed:
+                transformed, patch = box.place, 0
+                for block in range((direct.group_channels + BLOCK - 1) // BLOCK):
+                    patch = 0
+                    for image in range(box.images.start, box.images.start + box.images.count):
+                        plane = _floats(operands.x) + image * results.image.x + block * direct.x_block
+                        for i in range(down):
+                            for j in range(across):
+                                target = inputs + patch * job.input_patch + block * BLOCK
+                                transform_inputs(
+                                    job,
+                                    plane,
+                                    box.rows.start + i * side,
+                                    box.columns.start + j * side,
+                                    target,
+                                )
+                                patch += 1
+                for i in range(patch):
+                    set_row(rows[i], i * job.input_patch, 0, 0, i * job.product_patch)
+                multiplying.row_count, multiplying.ahead_step_bytes = (
+                    patch,
+                    prefetch_step(patch, direct.tile_rows),
+                )
+            _multiply_points(job, operands, multiplying, box, points)
+            poison = 0.0
+            for done in range(0, box.filters.count, BLOCK):
+                first = box.filters.start + done
+                finishing.columns = min(box.filters.count - done, BLOCK)
+                finishing.spare = min(results.stored_filters - first, BLOCK) - finishing.columns
+                aim(finishing, operands, origin, first)
+                if is_staged(results):
+                    finishing.out = stage
+                source = products + done
+                for image in range(box.images.start, box.images.start + box.images.count):
+                    for i in range(down):
+                        for j in range(across):
+                            row, column = box.rows.start + i * side, box.columns.start + j * side
+                            poison += transform_outputs(job, finishing, box, source, image, row, column)
+                            source += job.product_patch
+                if is_staged(results):
+                    deliver(direct, box, stage, operands.out, first, finishing.columns)
+            if poison != 0:
+                # A NaN or an infinity has been smeared over whole patches.
+                invoke(job.redo, direct, operands, task, task + 1)
+                transformed = -1
+
+    return routine(convolve_boxes)

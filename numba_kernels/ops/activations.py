@@ -1,0 +1,74 @@
+"""The activations as functions. Their formulas are PyTorch's."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numba_kernels.ops import intake
+from numba_kernels.ops.dispatch import Operator, one_array
+from numba_kernels.ops.elementwise import maximum, minimum, with_weak_scalars
+from shapes import dtypes
+from shapes.activation import Activation
+from shapes.elementwise.rules import plan_clip, plan_prelu, plan_unary
+
+
+class Unary(Protocol):
+    def __call__(self, x: ArrayLike, *, out: Any = None) -> Any: ...
+
+
+def _unary(name: str, formula: str, activation: Any = None) -> Unary:
+    operator = Operator(name, plan_unary, one_array, {"activation": activation or name})
+
+    def function(x: ArrayLike, *, out: Any = None) -> Any:
+        return operator((x,), out)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{formula}, element by element."
+    return function
+
+
+relu = _unary("relu", "max(x, 0), keeping NaN")
+relu6 = _unary("relu6", "clip(x, 0, 6)")
+sigmoid = _unary("sigmoid", "1 / (1 + exp(-x))")
+tanh = _unary("tanh", "tanh(x)")
+gelu = _unary("gelu", "x * (1 + erf(x / sqrt(2))) / 2")
+gelu_tanh = _unary("gelu_tanh", "x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2")
+silu = _unary("silu", "x * sigmoid(x)")
+hard_sigmoid = _unary("hard_sigmoid", "relu6(x + 3) / 6")
+hard_swish = _unary("hard_swish", "x * hard_sigmoid(x)")
+mish = _unary("mish", "x * tanh(log(1 + exp(x)))")
+# In the table, and not exported.
+exp = _unary("exp", "exp(x)", Activation("exp"))
+erf = _unary("erf", "erf(x)", Activation("erf"))
+
+
+def _take_in_prelu(op: str, x: Any, alpha: Any) -> tuple[Any, ...]:
+    x = intake.as_operand(op, "x", x)
+    slopes = intake.as_array(op, "alpha", alpha)
+    return x, intake.as_side_operand(op, "alpha", slopes, dtypes.floating(intake.dtype_of(x)))
+
+
+_LEAKY_RELU = Operator("leaky_relu", plan_unary, one_array)
+_CLIP = Operator("clip", plan_unary, one_array)
+_CLIP_BETWEEN = Operator("clip", plan_clip, with_weak_scalars("x", "low", "high"), variant=" between arrays")
+_PRELU = Operator("prelu", plan_prelu, _take_in_prelu)
+
+
+def leaky_relu(x: ArrayLike, slope: float = 0.01, *, out: Any = None) -> Any:
+    """x where it is positive, and slope * x elsewhere."""
+    return _LEAKY_RELU((x,), out, {"activation": ("leaky_relu", slope)})
+
+
+def clip(x: ArrayLike, low: Any, high: Any, *, out: Any = None) -> Any:
+    """min(max(x, low), high), keeping NaN. A bound is a number, an array that broadcasts, or None."""
+    if all(bound is None or (np.ndim(bound) == 0 and bound == bound) for bound in (low, high)):
+        return _CLIP((x,), out, {"activation": ("clip", low, high)})
+    if low is None or high is None:
+        return maximum(x, low, out=out) if high is None else minimum(x, high, out=out)
+    return _CLIP_BETWEEN((x, low, high), out)
+
+
+def prelu(x: ArrayLike, alpha: ArrayLike, *, layout: str = "NCHW", out: Any = None) -> Any:
+    """leaky_relu with one slope, one for each channel, or one for each element of a sample."""
+    return _PRELU((x, alpha), out, {"layout": layout})

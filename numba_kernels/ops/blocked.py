@@ -1,0 +1,60 @@
+"""The blocked array."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_kernels.ops.stored import opened, stamped
+
+
+class Blocked:
+    """An NCHW array stored as NCHW16c, the layout that convolution is fastest on. Make one with `to_blocked`.
+
+    `shape` and `dtype` are those of the NCHW array that it stands for, and `np.asarray` gives that array.
+    """
+
+    __module__ = "numba_kernels"
+    __slots__ = ("_data", "_shape")
+    _data: np.ndarray
+    _shape: tuple[int, ...]
+
+    def __init__(self) -> None:
+        raise TypeError("a Blocked is made by to_blocked(x)")
+
+    @classmethod
+    def _wrap(cls, data: np.ndarray, channels: int) -> "Blocked":
+        """`data` is contiguous (N, blocks, H, W, 16), and its spare lanes are zero or about to be."""
+        blocked = object.__new__(cls)
+        blocked._data, blocked._shape = data, (data.shape[0], channels, *data.shape[2:4])
+        return blocked
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return 4
+
+    def __repr__(self) -> str:
+        return f"Blocked(shape={self.shape}, dtype={self.dtype})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        from numba_kernels.ops.layout import from_blocked
+
+        if copy is False:
+            raise ValueError("a Blocked cannot be viewed as NCHW without a copy")
+        return np.asarray(from_blocked(self), dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return stamped(array=np.asarray(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from numba_kernels.ops.layout import to_blocked
+
+        made = to_blocked(opened("Blocked", state)["array"])
+        self._data, self._shape = made._data, made._shape

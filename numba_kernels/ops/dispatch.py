@@ -1,0 +1,214 @@
+"""The way of a call: take the arrays in, look up the step for their shapes, and run it."""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from numba_kernels.kernels.program import Extent
+from numba_kernels.kernels.step import NO_SCRATCH, Step
+from numba_kernels.ops import intake
+from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.weights import Weights
+from numba_kernels.runtime.host import host_target
+from numba_kernels.runtime.memory import aligned_empty
+from shapes.plan import FIRST_INPUT, RESULT, Plan, make_plan
+from shapes.target import Target
+from shapes.view import View
+
+Options = dict[str, Any] | None
+_MOST_STEPS = 2048
+# Below this, aligning a result costs more than it saves.
+_ALIGNED_FROM_BYTES = 16384
+
+OPERATORS: dict[str, "Operator"] = {}
+steps: dict[tuple[Any, ...], "Prepared"] = {}
+_forced_target: Target | None = None
+
+
+def current_target() -> Target:
+    return _forced_target or host_target()
+
+
+@contextmanager
+def using(target: Target) -> Iterator[None]:
+    """Plan for another machine, in every thread. This is for tests and benchmarks."""
+    global _forced_target
+    previous, _forced_target = _forced_target, target
+    steps.clear()
+    try:
+        yield
+    finally:
+        _forced_target = previous
+        steps.clear()
+
+
+class Deferred(ABC):
+    """An operand that takes over the calls that it is passed to, so that they run nothing."""
+
+    @abstractmethod
+    def take_over(
+        self, operator: "Operator", operands: tuple[Any, ...], out: Any, options: Options
+    ) -> Any: ...
+
+
+def _may_overlap_itself(array: ndarray) -> bool:
+    reach = array.itemsize
+    for stride, size in sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1):
+        if stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+def clean_out(op: str, out: Any) -> ndarray | Blocked | None:
+    if out is None or type(out) is Blocked:
+        return out
+    if not isinstance(out, ndarray):
+        raise TypeError(f"{op}: out must be an ndarray or a Blocked, not {type(out).__name__}.")
+    array = intake.as_ndarray(op, "out", out)
+    if not array.dtype.isnative:
+        raise TypeError(f"{op}: out has type {array.dtype.str}, which is not in native byte order.")
+    if not array.flags.writeable:
+        raise ValueError(f"{op}: out is read-only.")
+    return array
+
+
+class Prepared:
+    """A plan bound to code, for operands of one set of shapes, strides and types."""
+
+    def __init__(self, plan: Plan, inputs: list[View | None]) -> None:
+        result = plan.result
+        self.dtype, self.shape = intake.NUMPY_TYPES[result.dtype], result.storage().shape
+        self.channels = result.shape[1] if result.blocked else None
+        self.small = not result.blocked and prod(self.shape) * result.item_bytes < _ALIGNED_FROM_BYTES
+        self.packings = [(p.buffer - FIRST_INPUT, repr(p.program), p.program) for p in plan.packings]
+
+        def coincides(view: View) -> bool:
+            same_form = (view.shape, view.item_bytes, view.blocked) == (
+                result.shape,
+                result.item_bytes,
+                result.blocked,
+            )
+            return (
+                same_form and view.broadcast_to(view.shape).strides == result.broadcast_to(view.shape).strides
+            )
+
+        extents = [
+            Extent(FIRST_INPUT + i, *view.extent_bytes(), plan.in_place and coincides(view))
+            for i, view in enumerate(inputs)
+            if view and view.size and result.size
+        ]
+        self.step = Step(plan.program, Extent(RESULT, *result.extent_bytes()), extents)
+
+    def allocate(self) -> ndarray:
+        return np.empty(self.shape, self.dtype) if self.small else aligned_empty(self.shape, self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """One entry of the operator table.
+
+    `take_in(name, *operands)` returns clean operands. It must hand clean ones back unchanged, since a call
+    that matches an earlier one skips it.
+    """
+
+    name: str
+    planner: Callable[..., None]
+    take_in: Callable[..., tuple[Any, ...]]
+    fixed: dict[str, Any] = field(default_factory=dict)
+    """Arguments of the planner that the caller has no say in."""
+    variant: str = ""
+
+    def __post_init__(self) -> None:
+        OPERATORS[self.name + self.variant] = self
+
+    def __call__(
+        self, operands: tuple[Any, ...], out: Any, options: Options = None, clean: bool = False
+    ) -> Any:
+        try:
+            # Pickling tells 1 from 1.0 and True, and [] from (), which equality does not.
+            key: list[Any] = [self, options and pickle.dumps(options)]
+        except (pickle.PicklingError, TypeError, AttributeError):
+            key = [self, object()]
+        arrays = []
+        for operand in (out, *operands):
+            kind = type(operand)
+            if kind is ndarray:
+                key += operand.shape, operand.strides, operand.dtype
+            elif kind is Blocked:
+                key += "blocked", operand._shape, operand._data.dtype
+                operand = operand._data
+            elif kind is Weights:
+                key.append(operand.key)
+                operand = operand.array
+            elif operand is None:
+                key.append(None)
+            else:
+                return self._take_in_and_call(operands, out, options)
+            arrays.append(operand)
+        prepared = steps.get(signature := tuple(key))
+        if prepared is None:
+            if not clean:
+                return self._take_in_and_call(operands, out, options)
+            prepared = self._prepare(signature, operands, out, options)
+        if out is None:
+            arrays[0] = out = prepared.allocate()
+            if prepared.channels is not None:
+                out = Blocked._wrap(out, prepared.channels)
+        elif not arrays[0].flags.writeable:
+            raise ValueError(f"{self.name}: out is read-only.")
+        for position, name, program in prepared.packings:
+            arrays.append(operands[position].packed(name, program))
+        step = prepared.step
+        if step.entry(step.address, (NO_SCRATCH, *arrays), 1) if step.is_light else step.run(tuple(arrays)):
+            return self._call_through_copy(operands, out, options)
+        return out
+
+    def plan(self, operands: tuple[Any, ...], out: Any, options: Options) -> Plan:
+        """For clean operands."""
+        views = [intake.view_of(self.name, operand) for operand in operands]
+        given = {**self.fixed, **(options or {})}
+        return make_plan(
+            self.name, self.planner, current_target(), *views, out=intake.view_of(self.name, out), **given
+        )
+
+    def _take_in_and_call(self, operands: tuple[Any, ...], out: Any, options: Options) -> Any:
+        for operand in operands:
+            if isinstance(operand, Deferred):
+                return operand.take_over(self, operands, out, options)
+        operands, target = self.take_in(self.name, *operands), clean_out(self.name, out)
+        if isinstance(target, ndarray) and (
+            not intake.has_whole_strides(target) or _may_overlap_itself(target)
+        ):
+            self.plan(operands, target, options)
+            self._call_through_copy(operands, target, options)
+            return out
+        result = self(operands, target, options, clean=True)
+        return result if out is None else out
+
+    def _call_through_copy(self, operands: tuple[Any, ...], out: Any, options: Options) -> Any:
+        result = self(operands, None, options)
+        np.copyto(*((out._data, result._data) if isinstance(out, Blocked) else (out, result)))
+        return out
+
+    def _prepare(
+        self, signature: tuple[Any, ...], operands: tuple[Any, ...], out: Any, options: Options
+    ) -> Prepared:
+        inputs = [intake.view_of(self.name, operand) for operand in operands]
+        prepared = steps[signature] = Prepared(self.plan(operands, out, options), inputs)
+        if len(steps) > _MOST_STEPS:
+            # Another thread may be evicting too.
+            with suppress(KeyError, RuntimeError, StopIteration):
+                del steps[next(iter(steps))]
+        return prepared
+
+
+def one_array(op: str, x: Any) -> tuple[Any, ...]:
+    return (intake.as_operand(op, "x", x),)

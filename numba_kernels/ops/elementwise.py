@@ -1,0 +1,100 @@
+"""Broadcast arithmetic."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, Protocol
+
+import numpy as np
+from numpy import ndarray
+from numpy.typing import ArrayLike
+
+from numba_kernels.kernels.step import NO_SCRATCH
+from numba_kernels.ops import intake
+from numba_kernels.ops.dispatch import Operator, steps
+from shapes import dtypes
+from shapes.elementwise.rules import binary_dtype, plan_binary
+
+
+class Binary(Protocol):
+    def __call__(
+        self, x: ArrayLike, y: ArrayLike, *, axis: int | None = None, activation: Any = None, out: Any = None
+    ) -> Any: ...
+
+
+def with_weak_scalars(*names: str) -> Callable[..., tuple[Any, ...]]:
+    """An intake under which Python scalars take the type of the arrays beside them."""
+
+    def take_in(op: str, *operands: Any) -> tuple[Any, ...]:
+        scalars = [value for value in operands if intake.is_python_scalar(value)]
+        taken = [
+            v if intake.is_python_scalar(v) else intake.as_operand(op, n, v)
+            for n, v in zip(names, operands, strict=True)
+        ]
+        if not scalars:
+            return tuple(taken)
+        strong = dtypes.promote(
+            "bool", *(intake.dtype_of(v) for v in taken if not intake.is_python_scalar(v))
+        )
+        dtype = intake.NUMPY_TYPES[binary_dtype(op, reduce(dtypes.promote_weak, scalars, strong))]
+        try:
+            return tuple(np.array(v, dtype) if intake.is_python_scalar(v) else v for v in taken)
+        except OverflowError:
+            raise OverflowError(f"{op}: the scalar in {scalars} is out of bounds for {dtype}.") from None
+
+    return take_in
+
+
+def _binary(name: str, formula: str) -> Binary:
+    operator = Operator(name, plan_binary, with_weak_scalars("x", "y"), {"formula": name})
+
+    def function(x: Any, y: Any, *, axis: int | None = None, activation: Any = None, out: Any = None) -> Any:
+        if axis is not None or activation is not None:
+            return operator((x, y), out, {"axis": axis, "activation": activation})
+        if type(x) is ndarray and type(y) is ndarray:
+            # The operator's own look-up, unrolled: on small arrays its loop would be a third of the call.
+            if out is None:
+                prepared = steps.get(
+                    (operator, None, None, x.shape, x.strides, x.dtype, y.shape, y.strides, y.dtype)
+                )
+                if prepared and prepared.small and (step := prepared.step).is_light:
+                    out = np.empty(prepared.shape, prepared.dtype)
+                    step.entry(step.address, (NO_SCRATCH, out, x, y), 1)
+                    return out
+            elif type(out) is ndarray and out.flags.writeable:
+                prepared = steps.get(
+                    (
+                        operator,
+                        None,
+                        out.shape,
+                        out.strides,
+                        out.dtype,
+                        x.shape,
+                        x.strides,
+                        x.dtype,
+                        y.shape,
+                        y.strides,
+                        y.dtype,
+                    )
+                )
+                if (
+                    prepared
+                    and (step := prepared.step).is_light
+                    and not step.entry(step.address, (NO_SCRATCH, out, x, y), 1)
+                ):
+                    return out
+        return operator((x, y), out)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"""activation({formula}), broadcast as in NumPy, with no operand expanded in memory.
+
+    With `axis=k` the lower-rank operand starts at axis k of the other, as in Paddle.
+    """
+    return function
+
+
+add = _binary("add", "x + y")
+subtract = _binary("subtract", "x - y")
+multiply = _binary("multiply", "x * y")
+divide = _binary("divide", "x / y")
+maximum = _binary("maximum", "the larger of x and y, or NaN")
+minimum = _binary("minimum", "the smaller of x and y, or NaN")

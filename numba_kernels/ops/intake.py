@@ -1,0 +1,125 @@
+"""Turns what users pass into arrays that a kernel can read. All input comes through here."""
+
+import sys
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.weights import Weights
+from shapes import dtypes
+from shapes.errors import check_size
+from shapes.view import View
+
+Operand: TypeAlias = np.ndarray | Blocked | Weights
+NUMPY_TYPES = {
+    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in dtypes.ITEM_BYTES
+}
+TYPE_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
+
+
+def type_name(op: str, name: str, dtype: np.dtype) -> str:
+    known = TYPE_NAMES.get(dtype) or TYPE_NAMES.get(dtype.newbyteorder("=") if not dtype.isnative else dtype)
+    if known is None:
+        raise TypeError(f"{op}: {name} has type {dtype}, but only floats, integers and bools are supported.")
+    return known
+
+
+def _refuse_masks(op: str, name: str, value: Any) -> None:
+    masked = sys.modules.get("numpy.ma")
+    parts = value if isinstance(value, list | tuple) else [value]
+    if masked and any(isinstance(part, masked.MaskedArray) for part in parts):
+        raise TypeError(
+            f"{op}: {name} is a masked array, whose mask would be ignored. Pass {name}.filled(...)."
+        )
+
+
+def as_ndarray(op: str, name: str, value: Any) -> np.ndarray:
+    """In whatever byte order and strides it has."""
+    if type(value) is not np.ndarray:
+        if value is None:
+            raise TypeError(f"{op}: {name} must be an array, not None.")
+        _refuse_masks(op, name, value)
+        try:
+            value = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{op}: {name} cannot be read as an array: {error}") from None
+    type_name(op, name, value.dtype)
+    return value
+
+
+def has_whole_strides(array: np.ndarray) -> bool:
+    """False for a field of a packed record array."""
+    return not any(stride % array.itemsize for stride in array.strides)
+
+
+def _converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A copy that does not expand what the caller has broadcast."""
+    own = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    with np.errstate(over="ignore"):
+        return np.broadcast_to(own.astype(dtype, order="C"), array.shape)
+
+
+def as_array(op: str, name: str, value: Any) -> np.ndarray:
+    array = as_ndarray(op, name, value)
+    if array.dtype.isnative and has_whole_strides(array):
+        return array
+    return _converted(array, NUMPY_TYPES[type_name(op, name, array.dtype)])
+
+
+def as_operand(op: str, name: str, value: Any) -> Operand:
+    return value if type(value) in (Blocked, Weights) else as_array(op, name, value)
+
+
+def dtype_of(operand: Operand) -> str:
+    return TYPE_NAMES[operand.dtype]
+
+
+def is_python_scalar(value: Any) -> bool:
+    return type(value) in (bool, int, float)
+
+
+def is_weak_weight(value: Any) -> bool:
+    return value.weak if type(value) is Weights else isinstance(value, list | tuple)
+
+
+def as_side_operand(op: str, name: str, value: Any, dtype: str) -> Operand | None:
+    """An operand that takes the result's type, and never widens it."""
+    if value is None:
+        return None
+    goal = NUMPY_TYPES[dtype]
+    if type(value) is Weights:
+        if value.dtype == goal and not value.weak:
+            return value
+        if goal not in value.casts:
+            value.casts[goal] = Weights(_cast(op, name, value.array, dtype))
+        return value.casts[goal]
+    operand = as_operand(op, name, value)
+    if operand.dtype == goal:
+        return operand
+    if isinstance(operand, Blocked):
+        return Blocked._wrap(np.ascontiguousarray(_cast(op, name, operand._data, dtype)), operand.shape[1])
+    return _cast(op, name, np.asarray(operand), dtype)
+
+
+def _cast(op: str, name: str, array: np.ndarray, dtype: str) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        cast = _converted(array, NUMPY_TYPES[dtype])
+    if dtype not in dtypes.FLOATS and not np.array_equal(cast, array):
+        raise TypeError(
+            f"{op}: {name} holds a fraction or other value that a result of type {dtype} cannot. "
+            "Convert an operand to a wider type."
+        )
+    return cast
+
+
+def view_of(op: str, operand: Operand | None) -> View | None:
+    if operand is None:
+        return None
+    if isinstance(operand, Blocked):
+        return View.dense(operand.shape, dtype_of(operand), blocked=True)
+    array = operand.array if isinstance(operand, Weights) else operand
+    check_size(op, "an operand", array.shape, array.itemsize)
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    return View(array.shape, strides, dtype_of(operand), constant=isinstance(operand, Weights))

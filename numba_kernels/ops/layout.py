@@ -1,0 +1,21 @@
+"""To and from the blocked layout."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.dispatch import Operator, one_array
+from shapes.reorder import plan_from_blocked, plan_to_blocked
+
+_TO_BLOCKED = Operator("to_blocked", plan_to_blocked, one_array)
+_FROM_BLOCKED = Operator("from_blocked", plan_from_blocked, one_array)
+
+
+def to_blocked(x: ArrayLike, *, layout: str = "NCHW", out: Blocked | None = None) -> Blocked:
+    """Copy a 4-D array to the blocked layout, which then stays from one convolution to the next."""
+    return _TO_BLOCKED((x,), out, {"layout": layout})
+
+
+def from_blocked(blocked: Blocked, *, layout: str = "NCHW", out: np.ndarray | None = None) -> np.ndarray:
+    """Copy a `Blocked` to a plain array, "NCHW" or "NHWC"."""
+    return _FROM_BLOCKED((blocked,), out, {"layout": layout})

@@ -1,0 +1,163 @@
+"""Functions that move data without arithmetic. `shapes` owns their rules; NumPy makes the views and copies."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from itertools import accumulate
+from typing import Any, NamedTuple, ParamSpec
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from numba_kernels.ops import intake
+from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.dispatch import clean_out, current_target
+from numba_kernels.ops.explain import EXPLAINERS
+from shapes import dtypes, movement, options
+from shapes.broadcast import read_shape
+from shapes.plan import Draft, Plan
+from shapes.view import Shape
+
+_Arguments = ParamSpec("_Arguments")
+
+
+class _Move(NamedTuple):
+    """A validated movement, which `make` carries out."""
+
+    kernel: str
+    shape: Shape
+    dtype: str
+    make: Callable[[], Any]
+    out: Any = None
+
+
+def _movement(describe: Callable[_Arguments, _Move]) -> Callable[_Arguments, Any]:
+    op = describe.__name__
+
+    def plan_for(move: _Move) -> Plan:
+        draft = Draft(op, current_target(), out=intake.view_of(op, clean_out(op, move.out)))
+        draft.result(move.shape, move.dtype)
+        draft.choose(move.kernel, "no kernel is needed: NumPy makes the result")
+        return draft.finish()
+
+    @wraps(describe)
+    def function(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
+        move = describe(*args, **kwargs)
+        plan_for(move)
+        if move.out is None:
+            return move.make()
+        np.copyto(move.out, move.make())
+        return move.out
+
+    EXPLAINERS[function] = lambda *args, **kwargs: plan_for(describe(*args, **kwargs))
+    return function
+
+
+def _take_in(op: str, x: Any) -> tuple[Any, str]:
+    """A Blocked stays one until the movement is made."""
+    array = x if isinstance(x, Blocked) else intake.as_ndarray(op, "x", x)
+    return array, intake.type_name(op, "x", array.dtype)
+
+
+@_movement
+def reshape(x: ArrayLike, shape: int | Sequence[int]) -> _Move:
+    """x with another shape, as a view where NumPy would give one. One size may be -1."""
+    array, dtype = _take_in("reshape", x)
+    new = movement.reshape(array.shape, shape)
+    return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new))
+
+
+@_movement
+def expand(x: ArrayLike, shape: int | Sequence[int]) -> _Move:
+    """A read-only view of x broadcast to `shape`, in which -1 keeps an axis that x has."""
+    array, dtype = _take_in("expand", x)
+    new = movement.expand(array.shape, shape)
+    return _Move("view", new, dtype, lambda: np.broadcast_to(array, new))
+
+
+@_movement
+def squeeze(x: ArrayLike, axis: int | Sequence[int] | None = None) -> _Move:
+    """A view of x without the given axes of size 1, or without all of them."""
+    array, dtype = _take_in("squeeze", x)
+    new = movement.squeeze(array.shape, axis)
+    return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new))
+
+
+@_movement
+def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> _Move:
+    """A view of x with its axes in the given order, or reversed."""
+    array, dtype = _take_in("transpose", x)
+    order = movement.transpose_axes(array.shape, axes)
+    return _Move(
+        "view", tuple(array.shape[i] for i in order), dtype, lambda: np.asarray(array).transpose(order)
+    )
+
+
+def _joined(
+    op: str, rule: Callable[..., Any], join: Callable[..., Any], arrays: Any, axis: Any, out: Any
+) -> _Move:
+    if not isinstance(arrays, Iterable):
+        raise TypeError(f"{op}: arrays must be a sequence of arrays, not {type(arrays).__name__}.")
+    taken = [_take_in(op, x) for x in arrays]
+    new, index = rule([array.shape for array, _ in taken], axis)
+    dtype = dtypes.promote(*(dtype for _, dtype in taken))
+    numpy_type = intake.NUMPY_TYPES[dtype]
+    return _Move("copy", new, dtype, lambda: join([np.asarray(a, numpy_type) for a, _ in taken], index), out)
+
+
+@_movement
+def stack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: np.ndarray | None = None) -> _Move:
+    """Arrays of one shape, joined along a new axis."""
+    return _joined("stack", movement.stack, np.stack, arrays, axis, out)
+
+
+@_movement
+def concatenate(arrays: Iterable[ArrayLike], axis: int = 0, *, out: np.ndarray | None = None) -> _Move:
+    """Arrays joined along an axis that they have."""
+    return _joined("concatenate", movement.concatenate, np.concatenate, arrays, axis, out)
+
+
+@_movement
+def split(
+    x: ArrayLike, count: int | None = None, axis: int = 0, *, sizes: Sequence[int] | None = None
+) -> _Move:
+    """A list of views: `count` equal pieces, or pieces of the given `sizes`, one of which may be -1."""
+    array, dtype = _take_in("split", x)
+    lengths, index = movement.split_sizes(array.shape, count, axis, sizes)
+    first = *array.shape[:index], *lengths[:1], *array.shape[index + 1 :]
+    cuts = list(accumulate(lengths))[:-1]
+    return _Move("view", first, dtype, lambda: np.split(np.asarray(array), cuts, index)[: len(lengths)])
+
+
+@_movement
+def shape(x: ArrayLike, *, out: np.ndarray | None = None) -> _Move:
+    """The shape of x as an int64 vector, which is empty for 0-D."""
+    sizes = _take_in("shape", x)[0].shape
+    return _Move("copy", (len(sizes),), "int64", lambda: np.array(sizes, np.int64), out)
+
+
+@_movement
+def gaussian(
+    shape: int | Sequence[int],
+    *,
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: Any = None,
+    dtype: DTypeLike = np.float32,
+    out: np.ndarray | None = None,
+) -> _Move:
+    """Normal random numbers. `seed` is whatever `np.random.default_rng` takes."""
+    op = "gaussian"
+    sizes, name = read_shape(op, shape), intake.type_name(op, "the result", np.dtype(dtype))
+    if name not in dtypes.FLOATS:
+        raise TypeError(f"{op}: dtype must be a float type, not {name}.")
+    mean, std = options.number(op, "mean", mean), options.number(op, "std", std)
+    if not std >= 0:
+        raise ValueError(f"{op}: std must not be negative, but is {std}.")
+
+    def draw() -> np.ndarray:
+        values = np.random.default_rng(seed).standard_normal(sizes, intake.NUMPY_TYPES[dtypes.working(name)])
+        values *= std
+        values += mean
+        return np.asarray(values, intake.NUMPY_TYPES[name])
+
+    return _Move("random", sizes, name, draw, out)

@@ -1,0 +1,77 @@
+"""The disk cache of machine code: one checksummed file for each variant, and no index to race on.
+
+Numba's own cache cannot serve kernel factories: it confuses closures that share a name, misses edits in
+other files, and crashes on a damaged file. Here any failure costs a compilation and nothing more.
+"""
+
+import hashlib
+import os
+import sys
+import uuid
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import numba
+import numpy as np
+from numba.misc.appdirs import user_cache_dir
+
+import shapes
+from numba_kernels.runtime.host import host_machine
+
+MAX_BYTES = 64 * 2**20
+_DIGEST_BYTES = 32
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+@cache
+def _environment() -> bytes:
+    """All that changes the code, other than the variant."""
+    roots = Path(__file__).parents[1], Path(shapes.__file__).parent
+    sources = [_digest(path.read_bytes()) for root in roots for path in sorted(root.rglob("*.py"))]
+    versions = numba.__version__, llvmlite.__version__, np.__version__, sys.implementation.cache_tag
+    return _digest(repr((sources, versions, host_machine(), numba.config.OPT)).encode())
+
+
+def symbol_for(variant: str) -> str:
+    """The name of both the file and the function in it."""
+    return "nk_" + _digest(_environment() + variant.encode()).hex()[:32]
+
+
+def folder() -> Path:
+    return Path(numba.config.CACHE_DIR or user_cache_dir("numba", appauthor=False), "numba_kernels")
+
+
+def load(symbol: str) -> bytes | None:
+    try:
+        data = (folder() / symbol).read_bytes()
+    except OSError:
+        return None
+    checksum, code = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
+    return code if _digest(symbol.encode() + code) == checksum else None
+
+
+def save(symbol: str, code: bytes) -> None:
+    unfinished = folder() / f"{symbol}.{uuid.uuid4().hex}"
+    try:
+        unfinished.parent.mkdir(parents=True, exist_ok=True)
+        unfinished.write_bytes(_digest(symbol.encode() + code) + code)
+        os.replace(unfinished, folder() / symbol)
+        _evict_oldest()
+    except OSError:
+        with suppress(OSError):
+            unfinished.unlink()
+
+
+def _evict_oldest() -> None:
+    """This is also what clears out other versions' files, and those of a killed writer."""
+    files = [(path.stat(), path) for path in folder().glob("nk_*")]
+    kept_bytes = 0
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        kept_bytes += status.st_size
+        if kept_bytes > MAX_BYTES:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,141 @@
+"""Compiles a Python function with Numba into an object file that exports one C function, and loads it.
+
+Every other symbol is made internal, so variants compiled by different processes cannot capture one
+another's helpers. This is the only module that leans on Numba's private compiler interface.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import codegen, compiler
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import register_jitable
+
+from numba_kernels.runtime import cache as disk
+from numba_kernels.runtime.host import Machine
+
+# No fastmath: it would remove NaN tests. Fused multiply-adds are asked for by name.
+OPTIONS = {"error_model": "numpy", "boundscheck": False}
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+compile_listeners: list[Callable[[str], None]] = []
+"""Each is called with a variant's name just before it is compiled."""
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function of pointers and integers that neither allocates nor raises, and returns an integer."""
+
+    function: Callable[..., Any]
+    arguments: tuple[types.Type, ...]
+    options: dict[str, Any] = field(default_factory=lambda: {**OPTIONS, "_nrt": False})
+
+
+def helper(function: _Function) -> _Function:
+    """Let routines call a plain function."""
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return register_jitable(**OPTIONS, **options)(function)
+
+
+class _Collector(codegen.JITCodeLibrary):
+    """Gathers a function and its callees, and leaves optimisation and code generation to us."""
+
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def _c_wrapper(library: _Collector, compiled: Any, symbol: str) -> ir.Module:
+    context, described = compiled.target_context, compiled.fndesc
+    module = library.create_ir_module(symbol)
+    inner = context.declare_function(module, described)
+    integer = context.get_value_type(types.intp)
+    signature = ir.FunctionType(integer, [context.get_value_type(t) for t in described.argtypes])
+    wrapper = ir.Function(module, signature, symbol)
+    wrapper.attributes.add("nounwind")
+    builder = ir.IRBuilder(wrapper.append_basic_block())
+    _, result = context.call_conv.call_function(
+        builder, inner, described.restype, described.argtypes, wrapper.args
+    )
+    builder.ret(result if result.type == integer else integer(0))
+    return module
+
+
+def _optimised(routine: Routine, symbol: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    flags = compiler.Flags()
+    cpu_target.options.parse_as_flags(flags, {"nopython": True, **routine.options})
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    typing, target = cpu_target.typing_context, cpu_target.target_context
+    library = _Collector(target.codegen(), symbol)
+    compiled = compiler.compile_extra(
+        typing, target, routine.function, routine.arguments, None, flags, {}, library=library
+    )
+    library.add_ir_module(_c_wrapper(library, compiled, symbol))
+    library.finalize()
+    module = library._final_module
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != symbol and not value.name.startswith("llvm."):
+            value.linkage = "internal"
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    # The vectors and the unrolling are written out. LLVM's own would only add code and compile time.
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+@cache
+def _host_generator() -> llvm.TargetMachine:
+    return cpu_target.target_context.codegen()._tm
+
+
+@cache
+def _linker() -> llvm.ExecutionEngine:
+    # The engine takes ownership of its machine, so it cannot share Numba's.
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+
+
+@global_compiler_lock
+def address_of(variant: str, define: Callable[[], Routine]) -> int:
+    """The address of a variant's code, which stays valid. `define` is called only if it is not on disk."""
+    symbol = disk.symbol_for(variant)
+    if address := _linker().get_function_address(symbol):
+        return address
+    code = disk.load(symbol)
+    if code is None:
+        for listener in compile_listeners:
+            listener(variant)
+        code = _host_generator().emit_object(_optimised(define(), symbol, _host_generator()))
+        disk.save(symbol, code)
+    _linker().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _linker().finalize_object()
+    return _linker().get_function_address(symbol)
+
+
+@global_compiler_lock
+def parallel_address_of(variant: str, kernel: Any) -> int:
+    """The same for an `@njit(parallel=True)` kernel of integers. The thread pool must have started."""
+    # Such a kernel calls into Numba's runtime, whose symbols this registers.
+    cpu_target.target_context.refresh()
+    arguments = (types.intp,) * kernel.py_func.__code__.co_argcount
+    return address_of(variant, lambda: Routine(kernel.py_func, arguments, kernel.targetoptions))
+
+
+@global_compiler_lock
+def assembly(routine: Routine, machine: Machine) -> str:
+    """The code of a routine for any CPU of the host's architecture, to be read and not run."""
+    target = llvm.Target.from_triple(machine.triple)
+    generator = target.create_target_machine(machine.cpu, machine.features, opt=3)
+    return generator.emit_assembly(_optimised(routine, "routine", generator))

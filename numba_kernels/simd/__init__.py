@@ -1,0 +1,1 @@
+"""Explicit vectors for Numba. Kernels reach LLVM only through this package."""

@@ -1,0 +1,185 @@
+"""Joins traced code to Numba code.
+
+A kernel's loop nest is ordinary Numba. Its vector arithmetic is in functions marked `@traced`, which run
+as Python while the kernel compiles: their `range` loops unroll, and their values emit instructions.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from inspect import signature as python_signature
+from typing import Any, TypeVar
+
+from llvmlite import ir
+from numba import types
+from numba.core.imputils import lower_builtin, lower_cast, lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
+from numba.extending import models, register_model
+
+from numba_kernels.runtime.compiler import Routine
+from numba_kernels.simd.emit import ADDRESS, builder, writing_to
+from numba_kernels.simd.pointer import BYTE, Pointer, call_address, layout, stack
+from numba_kernels.simd.value import Value, ir_type
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class PointerType(types.Type):
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        name = element if isinstance(element, str) else f"{element.__module__}.{element.__qualname__}"
+        super().__init__(f"pointer[{name}]")
+
+
+class VectorType(types.Type):
+    def __init__(self, element: str, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"{element}x{lanes}")
+
+
+@register_model(PointerType)
+@register_model(VectorType)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: types.Type) -> None:
+        super().__init__(manager, numba_type, _ir_type_of(numba_type))
+
+
+def _scalar_dtype(numba_type: types.Type) -> str:
+    return "mask" if isinstance(numba_type, types.Boolean) else str(types.unliteral(numba_type))
+
+
+def _ir_type_of(numba_type: types.Type) -> ir.Type:
+    if isinstance(numba_type, PointerType):
+        return ADDRESS
+    if isinstance(numba_type, VectorType):
+        return ir_type(numba_type.element, numba_type.lanes)
+    return ir_type(_scalar_dtype(numba_type))
+
+
+def _wrap(numba_type: types.Type, value: ir.Value) -> Any:
+    if isinstance(numba_type, PointerType):
+        return Pointer(value, numba_type.element)
+    if isinstance(numba_type, VectorType):
+        return Value(value, numba_type.element, numba_type.lanes)
+    return Value(value, _scalar_dtype(numba_type))
+
+
+def _type_of(result: Any) -> types.Type:
+    if result is None:
+        return types.none
+    if isinstance(result, Pointer):
+        return PointerType(result.element)
+    if result.lanes:
+        return VectorType(result.dtype, result.lanes)
+    return types.boolean if result.dtype == "mask" else getattr(types, result.dtype)
+
+
+def _result_type(function: Callable[..., Any], arguments: tuple[types.Type, ...]) -> types.Type:
+    """Found by tracing into a function that is then thrown away."""
+    signature = ir.FunctionType(ir.VoidType(), map(_ir_type_of, arguments))
+    trial = ir.Function(ir.Module(), signature, "trial")
+    with writing_to(ir.IRBuilder(trial.append_basic_block())):
+        return _type_of(function(*map(_wrap, arguments, trial.args)))
+
+
+def _expose(key: Any, function: Callable[..., Any], *leading: type) -> None:
+    """Make Numba trace `function` where it meets a call of `key` whose first arguments are `leading`."""
+    returns_nothing = getattr(function, "__annotations__", {}).get("return", ...) is None
+    result_type = cache(
+        lambda arguments: types.none if returns_nothing else _result_type(function, arguments)
+    )
+
+    def generic(template: Any, arguments: tuple[types.Type, ...], keywords: Any) -> Any:
+        if keywords or not all(map(isinstance, arguments, leading)):
+            return None
+        arguments = tuple(map(types.unliteral, arguments))
+        return result_type(arguments)(*arguments)
+
+    def lower(context: Any, target: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        with writing_to(target):
+            result = function(*map(_wrap, signature.args, values))
+        return context.get_dummy_value() if result is None else result.ir
+
+    template = type("Traced", (AbstractTemplate,), {"key": staticmethod(key), "generic": generic})
+    infer_global(key, types.Function(template))
+    lower_builtin(key, *leading, types.VarArg(types.Any))(lower)
+
+
+def traced(function: _Function) -> _Function:
+    """Let Numba code call `function`. Its integers and floats arrive as Values."""
+    _expose(function, function)
+    return function
+
+
+for _operation in (operator.add, operator.iadd, operator.getitem, operator.setitem):
+    _expose(_operation, _operation, PointerType)
+_expose(len, Pointer.table_length, PointerType)
+
+
+@lower_cast(PointerType, PointerType)
+def _forget_element(context: Any, target: Any, source: Any, goal: Any, value: ir.Value) -> ir.Value:
+    """Any pointer may be stored in an untyped field."""
+    return value
+
+
+@cache
+def _field_type(record: PointerType, name: str) -> types.Type:
+    return _result_type(lambda pointer: getattr(pointer, name), (record,))
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = PointerType
+
+    def generic_resolve(self, record: PointerType, name: str) -> types.Type | None:
+        known = not isinstance(record.element, str) and name in layout(record.element)[0]
+        return _field_type(record, name) if known else None
+
+
+@lower_getattr_generic(PointerType)
+def _get_field(context: Any, target: ir.IRBuilder, record: PointerType, value: Any, name: str) -> ir.Value:
+    with writing_to(target):
+        return getattr(_wrap(record, value), name).ir
+
+
+@lower_setattr_generic(PointerType)
+def _set_field(context: Any, target: ir.IRBuilder, signature: Any, values: Any, name: str) -> None:
+    record, value = map(_wrap, signature.args, values)
+    with writing_to(target):
+        setattr(record, name, value)
+
+
+@traced
+def invoke(code: Any, *arguments: Any) -> Any:
+    """Call the routine at an address."""
+    return call_address(code, *arguments)
+
+
+@traced
+def address(pointer: Any) -> Any:
+    """A pointer, or a field that names a routine, as an integer: 0 if it is absent."""
+    return pointer.as_integer()
+
+
+@traced
+def pointer_at(integer: Any) -> Pointer:
+    return Pointer(builder().inttoptr(integer.ir, ADDRESS))
+
+
+@cache
+def cast_to(element: Any) -> Callable[[Any], Any]:
+    return traced(lambda pointer: pointer.cast(element))
+
+
+@cache
+def on_stack(element: Any, count: int = 1) -> Callable[[], Any]:
+    return traced(lambda: stack(element, count))
+
+
+def routine(function: Callable[..., Any]) -> Routine:
+    """The annotations give the signature: `int`, an untyped `Pointer`, or a record."""
+    annotations = [parameter.annotation for parameter in python_signature(function).parameters.values()]
+    return Routine(
+        function,
+        tuple(types.intp if a is int else PointerType(BYTE if a is Pointer else a) for a in annotations),
+    )

@@ -1,0 +1,75 @@
+"""Conversions between element types, half floats among them."""
+
+from llvmlite import ir
+
+from numba_kernels.simd.emit import builder, machine
+from numba_kernels.simd.value import Value, ir_type, where
+from shapes.dtypes import HALVES, SIGNED
+
+
+def _cast(instruction: str, value: Value, dtype: str) -> Value:
+    return Value(getattr(builder(), instruction)(value.ir, ir_type(dtype, value.lanes)), dtype, value.lanes)
+
+
+def _half_type(lanes: int) -> ir.Type:
+    return ir.VectorType(ir.HalfType(), lanes) if lanes else ir.HalfType()
+
+
+def _converts_float16() -> bool:
+    """Without the instructions LLVM calls a library function, which the JIT cannot find."""
+    return machine().has("f16c") or machine().is_arm
+
+
+def _widen(half: Value) -> Value:
+    if half.dtype == "float16" and _converts_float16():
+        return _cast("fpext", half.like(builder().bitcast(half.ir, _half_type(half.lanes))), "float32")
+    bits = _cast("zext", half, "uint32")
+    if half.dtype == "bfloat16":
+        return (bits << 16).bits_as("float32")
+    magnitude = bits & 0x7FFF
+    subnormal = (_cast("sitofp", magnitude, "float32") * 2.0**-24).bits_as("uint32")
+    normal = (magnitude << 13) + ((127 - 15) << 23)
+    finite = where(magnitude < 0x0400, subnormal, normal)
+    return (where(magnitude < 0x7C00, finite, normal | 0x7F800000) | (bits & 0x8000) << 16).bits_as("float32")
+
+
+def _round_off(bits: Value, dropped: int) -> Value:
+    """Shift right, rounding to nearest even."""
+    return (bits + (1 << dropped - 1) - 1 + (bits >> dropped & 1)) >> dropped
+
+
+def _narrow(value: Value, dtype: str) -> Value:
+    bits = value.bits_as("uint32")
+    if dtype == "bfloat16":
+        return _cast("trunc", where(value.is_nan(), 0x7FC0, _round_off(bits, 16)), dtype)
+    if _converts_float16():
+        return value.like(builder().fptrunc(value.ir, _half_type(value.lanes))).bits_as(dtype)
+    magnitude = abs(value)
+    # Beside 0.5 a float32 has the spacing of a subnormal float16, so the addition does the rounding.
+    subnormal = (magnitude + 0.5).bits_as("uint32") - 0x3F000000
+    normal = _round_off(magnitude.bits_as("uint32") - ((127 - 15) << 23), 13)
+    finite = where(magnitude < 2.0**-14, subnormal, where(magnitude < 2.0**16, normal, 0x7C00))
+    return _cast("trunc", where(value.is_nan(), 0x7E00, finite) | (bits >> 16 & 0x8000), dtype)
+
+
+def convert(value: Value, dtype: str) -> Value:
+    """As NumPy's `astype`, for values that fit. Half floats go through float32."""
+    if value.dtype == dtype:
+        return value
+    if value.dtype in HALVES:
+        return convert(_widen(value), dtype)
+    if dtype in HALVES:
+        return _narrow(convert(value, "float32"), dtype)
+    if "bool" in (value.dtype, dtype) and value.dtype != "mask":
+        return convert(value.differs(0), dtype)
+    source, target = ir_type(value.dtype), ir_type(dtype)
+    if not isinstance(target, ir.IntType):
+        if value.is_real:
+            return _cast("fpext" if dtype == "float64" else "fptrunc", value, dtype)
+        return _cast("sitofp" if value.dtype in SIGNED else "uitofp", value, dtype)
+    if value.is_real:
+        return _cast("fptosi" if dtype in SIGNED else "fptoui", value, dtype)
+    if source.width == target.width:
+        return Value(value.ir, dtype, value.lanes)
+    widen = "sext" if value.dtype in SIGNED else "zext"
+    return _cast("trunc" if source.width > target.width else widen, value, dtype)

@@ -1,0 +1,66 @@
+"""Loops, branches and variables of traced code."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from numba_kernels.simd.emit import builder
+from numba_kernels.simd.value import Value, index
+
+
+def _mask(condition: Value) -> Any:
+    return (condition if condition.dtype == "mask" else condition.differs(0)).ir
+
+
+def repeat(count: Value | int) -> Iterator[Value]:
+    """A run-time loop: the body of the `for` is traced once. A plain `range` unrolls instead."""
+    with cgutils.for_range(builder(), index(count).ir) as loop:
+        yield Value(loop.index, "int64")
+
+
+def when(condition: Value) -> AbstractContextManager[Any]:
+    return builder().if_then(_mask(condition))
+
+
+def either(condition: Value) -> AbstractContextManager[Any]:
+    """`with either(condition) as (then, otherwise)`, and then a `with` for each."""
+    return builder().if_else(_mask(condition))
+
+
+def cases(selector: Value, options: Sequence[int]) -> Iterator[int]:
+    """A switch: the body of the `for` is traced for each option. The last one is the default."""
+    blocks = [builder().append_basic_block(f"case{option}") for option in options]
+    done = builder().append_basic_block("cases.done")
+    switch = builder().switch(selector.ir, blocks[-1])
+    for option, block in zip(options, blocks, strict=True):
+        switch.add_case(option, block)
+        builder().position_at_end(block)
+        yield option
+        builder().branch(done)
+    builder().position_at_end(done)
+
+
+class Variable:
+    """A value that loops and branches may change. It ends up in a register."""
+
+    def __init__(self, initial: Value | int) -> None:
+        self._model = index(initial)
+        self._slot = cgutils.alloca_once(builder(), self._model.ir.type)
+        self.value = self._model
+
+    @property
+    def value(self) -> Value:
+        return self._model.like(builder().load(self._slot))
+
+    @value.setter
+    def value(self, new: Value) -> None:
+        builder().store(new.ir, self._slot)
+
+
+def opaque(offset: Value) -> Value:
+    """The same integer, hidden from LLVM, which would turn one offset shared by six rows into six pointers."""
+    signature = ir.FunctionType(offset.ir.type, [offset.ir.type])
+    return offset.like(builder().asm(signature, "", "=r,0", [offset.ir], side_effect=False))

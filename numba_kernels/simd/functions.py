@@ -1,0 +1,118 @@
+"""Vector exp, erf and tanh. docs/accuracy.md states their error bounds.
+
+Each polynomial is interpolated at Chebyshev points when a kernel compiles, so one text serves both precisions.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from numba_kernels.simd.value import Value, at_most, fma, where
+
+_HALF_LN2 = math.log(2) / 2
+# ln 2 in two parts, the first so short that its product with any exponent is exact.
+_LN2_PARTS = {
+    "float32": (0.693359375, math.log(2) - 0.693359375),
+    "float64": (0.6931471803691238, 1.9082149292705877e-10),
+}
+_NEAR_ZERO = 0.625
+
+
+@cache
+def _coefficients(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    fit = Chebyshev.interpolate(np.vectorize(function), degree, domain=(low, high))
+    return fit.convert(kind=Polynomial).coef.tolist()
+
+
+def _approximate(
+    function: Callable[[float], float], x: Value, low: float, high: float, degrees: tuple[int, int]
+) -> Value:
+    """`degrees` is for float32 and float64."""
+    *rest, second, first = _coefficients(function, low, high, degrees[x.dtype == "float64"])
+    total = fma(x, first, second)
+    for coefficient in reversed(rest):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _exp_remainder(r: float) -> float:
+    """(exp(r) - 1 - r) / r**2."""
+    return math.fsum(r**k / math.factorial(k + 2) for k in range(20))
+
+
+def _split_exp(x: Value) -> tuple[Value, Value]:
+    """exp(x) as a value near 1, and a power of two in the place of a float's exponent."""
+    info = np.finfo(x.dtype)
+    # Adding this leaves the nearest integer in the low bits.
+    shifter = 1.5 * 2.0**info.nmant
+    shifted = fma(x, 1 / math.log(2), shifter)
+    power = shifted - shifter
+    high, low = _LN2_PARTS[x.dtype]
+    r = fma(power, -low, fma(power, -high, x))
+    remainder = _approximate(_exp_remainder, r, -_HALF_LN2, _HALF_LN2, (4, 10))
+    return fma(fma(remainder, r, 1.0), r, 1.0), shifted.bits_as(f"int{info.bits}") << info.nmant
+
+
+def _underflows(x: Value) -> Value:
+    return x < math.log(np.finfo(x.dtype).smallest_normal) + 0.001
+
+
+def exp_of_nonpositive(x: Value) -> Value:
+    """Results that would be subnormal are 0."""
+    near_one, exponent = _split_exp(x)
+    info = np.finfo(x.dtype)
+    scale = (exponent + (info.maxexp - 1 << info.nmant)).bits_as(x.dtype)
+    return where(_underflows(x), 0.0, near_one * scale)
+
+
+def exp(x: Value) -> Value:
+    near_one, exponent = _split_exp(x)
+    scaled = (near_one.bits_as(exponent.dtype) + exponent).bits_as(x.dtype)
+    return where(x < math.log(np.finfo(x.dtype).max), where(_underflows(x), 0.0, scaled), x + math.inf)
+
+
+def _tanh_remainder(square: float) -> float:
+    """(tanh(x) / x - 1) / x**2, from Lambert's continued fraction, which does not cancel."""
+    tail = 0.0
+    for odd in range(41, 1, -2):
+        tail = square / (odd + tail)
+    return -tail / (1 + tail) / square
+
+
+def tanh(x: Value) -> Value:
+    square = x * x
+    small = fma(_approximate(_tanh_remainder, square, 0.0, _NEAR_ZERO**2, (4, 11)) * square, x, x)
+    decay = exp_of_nonpositive(abs(x) * -2.0)
+    return where(abs(x) < _NEAR_ZERO, small, ((1.0 - decay) / (1.0 + decay)).intrinsic("copysign", x))
+
+
+_ERFC_KNEE = 3.0
+_ERFC_REACH = {"float32": 9.5, "float64": 26.5}
+
+
+def _scaled_erfc(u: float) -> float:
+    """exp(z**2) erfc(z) (z + knee), which is nearly flat in u = (z - knee) / (z + knee)."""
+    z = _ERFC_KNEE * (1 + u) / (1 - u)
+    lost_in_squaring = float(Fraction(z) ** 2 - Fraction(z * z))
+    return math.exp(z * z) * math.erfc(z) * (1 + lost_in_squaring) * (z + _ERFC_KNEE)
+
+
+def erfc_of_nonnegative(z: Value) -> Value:
+    reach = _ERFC_REACH[z.dtype]
+    inverse = 1.0 / (at_most(z, reach) + _ERFC_KNEE)
+    u = fma(inverse, -2 * _ERFC_KNEE, 1.0)
+    scaled = _approximate(_scaled_erfc, u, -1.0, (reach - _ERFC_KNEE) / (reach + _ERFC_KNEE), (8, 20))
+    return exp_of_nonpositive(-z * z) * (scaled * inverse)
+
+
+def _erf_over_x(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def erf(x: Value) -> Value:
+    small = x * _approximate(_erf_over_x, x * x, 0.0, _NEAR_ZERO**2, (4, 9))
+    return where(abs(x) < _NEAR_ZERO, small, (1.0 - erfc_of_nonnegative(abs(x))).intrinsic("copysign", x))

@@ -1,0 +1,52 @@
+"""Operations across the lanes of vectors."""
+
+from collections.abc import Callable, Sequence
+
+from numba_kernels.simd.convert import convert
+from numba_kernels.simd.emit import call, machine
+from numba_kernels.simd.value import Value, constant, gather, index, ir_type
+
+
+def first_lanes(count: Value | int, lanes: int) -> Value:
+    """A mask of the lanes below `count`, which must be small."""
+    numbers = Value(ir_type("int32", lanes)(list(range(lanes))), "int32", lanes)
+    return numbers < convert(index(count), "int32")
+
+
+def join(vectors: Sequence[Value]) -> Value:
+    """A power of two of equal vectors, end to end."""
+    if len(vectors) == 1:
+        return vectors[0]
+    low, high = join(vectors[: len(vectors) // 2]), join(vectors[len(vectors) // 2 :])
+    return low.shuffled(range(2 * low.lanes), high)
+
+
+def fold(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Combine all the lanes, of which there are a power of two, in a fixed order."""
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        vector = combine(vector.shuffled(range(half)), vector.shuffled(range(half, 2 * half)))
+    return vector[0]
+
+
+def padded(scalars: Sequence[Value], lanes: int) -> Value:
+    return gather([*scalars, *[constant(0, scalars[0].dtype)] * (lanes - len(scalars))])
+
+
+def permute(vector: Value, order: Value) -> Value:
+    """Lanes picked by run-time int32 numbers."""
+    if machine().has("avx2") and (vector.dtype, vector.lanes) == ("uint32", 8):
+        return vector.like(call("llvm.x86.avx2.permd", vector.ir.type, [vector.ir, order.ir]))
+    return gather([vector[order[lane]] for lane in range(order.lanes)])
+
+
+def transpose_quads(rows: Sequence[Value]) -> list[Value]:
+    """Transpose each 4 x 4 square that four vectors hold side by side, which never crosses 128 bits."""
+
+    def pick(a: Value, b: Value, order: tuple[int, ...]) -> Value:
+        lanes = [quad + i % 4 + i // 4 * a.lanes for quad in range(0, a.lanes, 4) for i in order]
+        return a.shuffled(lanes, b)
+
+    low = [pick(rows[i], rows[i + 1], (0, 4, 1, 5)) for i in (0, 2)]
+    high = [pick(rows[i], rows[i + 1], (2, 6, 3, 7)) for i in (0, 2)]
+    return [pick(a, b, order) for a, b in (low, high) for order in ((0, 1, 4, 5), (2, 3, 6, 7))]

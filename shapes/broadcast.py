@@ -1,0 +1,58 @@
+"""Broadcasting rules: NumPy's, and Paddle's `axis`."""
+
+from typing import Any
+
+from shapes import options
+from shapes.errors import MAX_RANK, ShapeError
+from shapes.view import Shape
+
+
+def broadcast_shapes(*shapes: Any) -> Shape:
+    """The shape that arrays of these shapes broadcast to, by NumPy's rule."""
+    op = "broadcast_shapes"
+    return broadcast(op, *(read_shape(op, shape) for shape in shapes))
+
+
+def read_shape(op: str, shape: Any) -> Shape:
+    sizes = options.integers(op, "shape", shape)
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"{op}: shape {sizes} has a negative size.")
+    if len(sizes) > MAX_RANK:
+        raise ShapeError(f"{op}: a shape has {len(sizes)} axes; the limit is {MAX_RANK}.")
+    return sizes
+
+
+def broadcast(op: str, *shapes: Shape) -> Shape:
+    result = []
+    for axis in range(-max(map(len, shapes), default=0), 0):
+        sizes = sorted({shape[axis] for shape in shapes if len(shape) >= -axis} - {1})
+        if len(sizes) > 1:
+            raise ShapeError(
+                f"{op}: shapes {' and '.join(map(str, shapes))} do not broadcast: "
+                f"axis {axis} has sizes {sizes[0]} and {sizes[1]}, and neither is 1."
+            )
+        result.append(sizes[0] if sizes else 1)
+    return tuple(result)
+
+
+def check_broadcasts_to(op: str, name: str, shape: Shape, goal: Shape, goal_name: str = "the result") -> None:
+    """For an operand that may repeat to fill `goal`, but not enlarge it."""
+    start = f"{op}: {name} of shape {shape} does not broadcast to {goal_name}, of shape {goal}"
+    if len(shape) > len(goal):
+        raise ShapeError(f"{start}: it has more axes.")
+    for axis in range(-len(shape), 0):
+        if shape[axis] not in (1, goal[axis]):
+            raise ShapeError(f"{start}: axis {axis} has size {shape[axis]}, not 1 or {goal[axis]}.")
+
+
+def trailing_axes(op: str, x: Shape, y: Shape, axis: Any) -> int:
+    """How many axes of size 1 follow the lower-rank shape when it starts at `axis` of the other."""
+    if axis is None or (axis := options.integer(op, "axis", axis)) == -1:
+        return 0
+    spare = abs(len(x) - len(y))
+    if not 0 <= axis <= spare:
+        raise ShapeError(
+            f"{op}: axis {axis} cannot align shapes {x} and {y}: the shorter may start at "
+            f"axis 0 to {spare} of the longer. Leave axis out to align the last axes."
+        )
+    return spare - axis

@@ -1,0 +1,79 @@
+"""Picks the kernel for a convolution or pooling: each that applies states its cost, and the cheapest runs."""
+
+from collections.abc import Callable
+from functools import partial
+
+from shapes.conv import direct, planar, winograd
+from shapes.conv.problem import Problem
+from shapes.elementwise.loops import contiguous
+from shapes.matmul.choose import emit_product
+from shapes.matmul.problem import Product
+from shapes.plan import Draft
+from shapes.target import Target
+from shapes.tiling import outer_tile
+from shapes.view import View
+
+_Candidate = tuple[float, Callable[[], None]]
+_PANEL_CYCLES = 0.3
+
+
+def _as_matrices(view: View) -> View | None:
+    """(images, channels, pixels), if the pixels are evenly spaced."""
+    images, channels, height, width = view.shape
+    row, column = view.strides[2:]
+    if view.blocked or (height > 1 and width > 1 and row != width * column):
+        return None
+    return view.restrided(
+        (images, channels, height * width), (*view.strides[:2], column if width > 1 else row)
+    )
+
+
+def _product_cycles(problem: Problem, target: Target) -> float | None:
+    """On plain NCHW a 1 x 1 convolution is weight @ x, which needs no reorder and no packed weights."""
+    out, residual = _as_matrices(problem.out), problem.residual
+    if not (problem.weight and problem.is_pointwise and problem.groups == 1 and out and out.strides[2] == 1):
+        return None
+    if residual and not _as_matrices(residual):
+        return None
+    kind = outer_tile(target, out.dtype)
+    columns = problem.images * kind.covered(out.shape[2])
+    products = (
+        1.03 * columns * (problem.channels + 5) * problem.filters / target.products_per_cycle(kind.dtype)
+    )
+    return products + columns * problem.channels * _PANEL_CYCLES
+
+
+def _emit_as_product(draft: Draft, problem: Problem) -> None:
+    x, weight = problem.x, problem.weight
+    strides = *x.strides[:2], x.strides[2] * problem.height.stride, x.strides[3] * problem.width.stride
+    x = x.restrided((*x.shape[:2], *problem.out.shape[2:]), strides)
+    b = _as_matrices(x) or _as_matrices(contiguous(draft, x, x.dtype))
+    out, bias, residual = (
+        view and _as_matrices(view) for view in (problem.out, problem.bias, problem.residual)
+    )
+    assert weight and b and out
+    a = weight.restrided(weight.shape[:2], weight.strides[:2]).with_rank(3)
+    emit_product(draft, Product(a, b, out, bias, residual, activation=problem.activation))
+    draft.choose("conv.pointwise_product", "a 1 x 1 kernel on plain NCHW is weight @ x, with no reorder")
+    draft.note(f"interior: {problem.pixels} pixels; border: 0 pixels")
+
+
+def emit_convolution(draft: Draft, problem: Problem, algorithm: str = "direct") -> None:
+    """`algorithm` must be "direct" where Winograd cannot apply."""
+    target = draft.target
+    candidates: list[_Candidate] = []
+    enough = min(problem.channels, problem.filters) >= winograd.FEWEST_CHANNELS
+    if algorithm == "winograd" or (algorithm == "auto" and enough):
+        fewer = winograd.best_scheme(problem, target)
+        candidates.append((fewer.cycles, partial(winograd.emit_winograd, draft, problem, fewer)))
+    if algorithm != "winograd":
+        blocked = direct.best_scheme(problem, target)
+        candidates.append((blocked.cycles, partial(direct.emit_direct, draft, problem, blocked)))
+        if rows := planar.best_scheme(problem, target):
+            candidates.append((rows.cycles, partial(planar.emit_planar, draft, problem, rows)))
+        if cycles := _product_cycles(problem, target):
+            candidates.append((cycles, partial(_emit_as_product, draft, problem)))
+    (least, emit), *others = sorted(candidates, key=lambda candidate: candidate[0])
+    emit()
+    if others:
+        draft.note(f"estimated at {least:.3g} cycles, against {others[0][0]:.3g} for the next best kernel")

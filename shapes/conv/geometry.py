@@ -1,0 +1,138 @@
+"""How a window slides along one axis, and the options that describe it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from shapes import options
+from shapes.errors import MAX_WINDOW_OPTION, ShapeError
+from shapes.integers import ceil_div
+from shapes.view import Shape
+
+Padding = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Band:
+    """Outputs `start` to `stop`, whose windows all have the same taps inside the image."""
+
+    start: int
+    stop: int
+    first_tap: int
+    taps: int
+    divisor: int
+    """This axis's factor in what an average divides by."""
+
+
+@dataclass(frozen=True)
+class Window:
+    size: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    ceil_mode: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def outputs(self) -> int:
+        slack = self.size + self.before + self.after - self.span
+        if not self.ceil_mode:
+            return slack // self.stride + 1
+        # The last window may overhang, but must start before the padding at the end.
+        return min(ceil_div(slack, self.stride) + 1, ceil_div(self.size + self.before, self.stride))
+
+    def reach(self, outputs: int) -> int:
+        """The inputs, padding included, that this many neighbouring outputs read."""
+        return (outputs - 1) * self.stride + self.span
+
+    def _taps_below(self, output: int, position: int) -> int:
+        start = output * self.stride - self.before
+        return min(max(ceil_div(position - start, self.dilation), 0), self.kernel)
+
+    def _next_edge(self, output: int, position: int) -> int:
+        """The first later output that has fewer taps below `position`."""
+        taps = self._taps_below(output, position)
+        edge = ceil_div(position + self.before - (taps - 1) * self.dilation, self.stride)
+        return min(edge, self.outputs) if taps else self.outputs
+
+    def bands(self, count_padding: bool = False) -> tuple[Band, ...]:
+        end = self.size + self.after if count_padding else self.size
+        edges = [0]
+        while edges[-1] < self.outputs:
+            edges.append(min(self._next_edge(edges[-1], position) for position in (0, self.size, end)))
+        bands = []
+        for start, stop in pairwise(edges):
+            first = self._taps_below(start, 0)
+            taps = self._taps_below(start, self.size) - first
+            bands.append(
+                Band(start, stop, first, taps, self._taps_below(start, end) if count_padding else taps)
+            )
+        return tuple(bands)
+
+    @property
+    def interior(self) -> range:
+        """The outputs whose windows lie wholly inside the image."""
+        stop = (self.size + self.before - self.span) // self.stride + 1
+        return range(ceil_div(self.before, self.stride), min(stop, self.outputs))
+
+
+def _checked(op: str, name: str, values: Shape, least: int) -> Shape:
+    if not all(least <= value <= MAX_WINDOW_OPTION for value in values):
+        raise ShapeError(f"{op}: {name} must be from {least} to 2**31 - 1, but is {values}.")
+    return values
+
+
+def per_axis(op: str, name: str, value: Any, axes: int) -> Shape:
+    values = options.integers(op, name, value)
+    if len(values) not in (1, axes):
+        raise ShapeError(f"{op}: {name} must be one integer, or {axes} (one for each axis), but is {values}.")
+    return _checked(op, name, values * (axes // len(values)), 1)
+
+
+def read_padding(op: str, padding: Any, axes: int) -> Padding | str:
+    """Nested pairs, or "same"."""
+    if isinstance(padding, str):
+        named = options.choice(op, "padding", padding, ("valid", "same"))
+        return named if named == "same" else ((0, 0),) * axes
+    items = list(padding) if options.is_sequence(padding) else [padding]
+    sides = [_checked(op, "padding", options.integers(op, "padding", item), 0) for item in items]
+    if len(sides) not in (1, axes) or any(len(pair) not in (1, 2) for pair in sides):
+        forms = "(h, w) or ((top, bottom), (left, right))" if axes == 2 else "((start, end),)"
+        raise ShapeError(
+            f"{op}: padding {padding} is ambiguous, since libraries disagree on the order of a flat list. "
+            f"Pass an integer, {forms}."
+        )
+    return tuple((pair[0], pair[-1]) for pair in sides) * (axes // len(sides))
+
+
+def make_windows(
+    op: str,
+    sizes: Shape,
+    kernel: Shape,
+    stride: Shape,
+    dilation: Shape,
+    padding: Padding | str,
+    ceil_mode: bool = False,
+) -> list[Window]:
+    windows = []
+    names = ("height", "width") if len(sizes) == 2 else ("length",)
+    for axis, name in enumerate(names):
+        bare = Window(sizes[axis], kernel[axis], stride[axis], dilation[axis])
+        if isinstance(padding, str):
+            total = max(bare.reach(ceil_div(bare.size, bare.stride)) - bare.size, 0)
+            before, after = total // 2, total - total // 2
+        else:
+            before, after = padding[axis]
+        window = Window(bare.size, bare.kernel, bare.stride, bare.dilation, before, after, ceil_mode)
+        if window.outputs < 1 and (bare.size or not isinstance(padding, str)):
+            raise ShapeError(
+                f"{op}: the kernel {kernel} spans {window.span} along the {name}, but the image {sizes} has "
+                f"only {bare.size + before + after} there with its padding. Pad more, or use a smaller kernel."
+            )
+        windows.append(window)
+    return windows

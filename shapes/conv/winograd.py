@@ -1,0 +1,215 @@
+"""Winograd's F(4x4, 3x3) and F(2x2, 3x3): 36 or 16 products where direct convolution takes 144 or 36."""
+
+from dataclasses import dataclass
+
+from shapes.conv.boxes import Boxes, best_boxes
+from shapes.conv.direct import WindowJob, layout_cycles, pack_weight, prepare, window_job
+from shapes.conv.geometry import Window
+from shapes.conv.problem import Problem
+from shapes.integers import ceil_div, round_up
+from shapes.plan import LINE_BYTES, Draft, Spec, spec
+from shapes.target import BLOCK, Target
+from shapes.tiling import ROW_BYTES, Columns, Epilogue, TileKind, make_epilogue, outer_tile, tile_rows_cost
+from shapes.view import Shape, View
+
+SIDES = (4, 2)
+"""The outputs along each side of a patch."""
+FEWEST_CHANNELS = 16
+"""Below this people filter images, and expect exact zeros: "auto" stays direct."""
+
+# Zen 3, in cycles for each point of one block of one patch.
+_INPUT_CYCLES = 7
+_OUTPUT_CYCLES = 7
+_WEIGHT_CYCLES = 10
+_STRIP_CYCLES = 60
+_L3_BYTES_PER_CYCLE = 12
+_MEMORY_BYTES_PER_CYCLE = 6
+_L3_BYTES = 24 * 2**20
+
+
+@dataclass(frozen=True)
+class Edge:
+    size: int
+    before: int
+    step: int
+
+
+@dataclass(frozen=True)
+class WinogradJob:
+    """`direct` has the same boxes. It redoes any whose outputs are not all finite."""
+
+    direct: WindowJob
+    redo: Spec
+    height: Edge
+    width: Edge
+    products: Epilogue
+    last_tile: Spec
+    last_pass_filters: int
+    """Whole blocks, since every lane of the products is tested for NaN."""
+    weights_at: int
+    weight_point: int
+    weight_pass: int
+    input_patch: int
+    input_point: int
+    product_patch: int
+    product_point: int
+    inputs_at: int
+    products_at: int
+    stage_at: int
+
+
+@dataclass(frozen=True)
+class WeightsJob:
+    pass_filters: int
+    point_step: int
+
+
+@dataclass(frozen=True)
+class Scheme:
+    side: int
+    kind: TileKind
+    boxes: Boxes
+    cycles: float
+
+
+def obstacle(kernel: Shape, stride: Shape, dilation: Shape, groups: int, dtype: str) -> str:
+    """What Winograd needs that this convolution lacks, if anything."""
+    needs = {
+        "a 3 x 3 kernel": kernel == (3, 3),
+        "stride 1": set(stride) == {1},
+        "dilation 1": set(dilation) == {1},
+        "groups 1": groups == 1,
+        "a float32 result": dtype == "float32",
+    }
+    return " and ".join(need for need, met in needs.items() if not met)
+
+
+def _reads_in_place(problem: Problem) -> bool:
+    x = problem.x
+    return x.dtype == "float32" and (x.blocked or (x.strides[1] == 1 and problem.channels % BLOCK == 0))
+
+
+def _patches(boxes: Boxes, side: int) -> int:
+    return boxes.images.chunk * ceil_div(boxes.rows.chunk, side) * ceil_div(boxes.columns.chunk, side)
+
+
+def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
+    assert problem.weight is not None
+    kind = outer_tile(target, "float32", min(target.tile.vectors, ceil_div(problem.filters, BLOCK)))
+    points, channels, filters = (side + 2) ** 2, problem.channels, round_up(problem.filters, BLOCK)
+    in_blocks, out_blocks = ceil_div(channels, BLOCK), ceil_div(filters, BLOCK)
+    patches = problem.images * ceil_div(problem.height.outputs, side) * ceil_div(problem.width.outputs, side)
+    weight_bytes = points * channels * filters * 4
+    bandwidth = _L3_BYTES_PER_CYCLE if weight_bytes < _L3_BYTES else _MEMORY_BYTES_PER_CYCLE
+
+    def cycles(boxes: Boxes) -> float:
+        rows = tile_rows_cost(ceil_div(patches, boxes.places), kind)
+        products = rows * points * (channels + 4) * filters / target.products_per_cycle("float32")
+        products += _STRIP_CYCLES * points * filters / kind.columns
+        streaming = weight_bytes / bandwidth
+        # Cores that share a box each transform its input.
+        repeats = (boxes.places + (target.cores - 1) * (boxes.places % target.cores > 0)) / boxes.places
+        scratch_bytes = points * _patches(boxes, side) * (channels + boxes.filters.chunk) * 4
+        spilled = 1 + min(scratch_bytes / target.l2_bytes, 1.5)
+        transforms = patches * points * (in_blocks * _INPUT_CYCLES * repeats + out_blocks * _OUTPUT_CYCLES)
+        return (
+            boxes.places * (max(products, streaming) + 0.2 * min(products, streaming)) + transforms * spilled
+        )
+
+    most_patches = min(max(4 * target.l2_bytes // (points * max(channels, BLOCK) * 4), 2), 96)
+    most_filters = max(64, kind.columns)
+    boxes, total = best_boxes(
+        problem.out.shape, most_patches * side * side, most_filters, kind.columns, target.cores, cycles, side
+    )
+    total += layout_cycles(problem, _reads_in_place(problem))
+    if not problem.weight.constant:
+        total += weight_bytes * (_WEIGHT_CYCLES / LINE_BYTES + 1 / bandwidth)
+    return Scheme(side, kind, boxes, total)
+
+
+def best_scheme(problem: Problem, target: Target) -> Scheme:
+    return min((_scheme(problem, target, side) for side in SIDES), key=lambda scheme: scheme.cycles)
+
+
+def _transform_weight(draft: Draft, weight: View, scheme: Scheme) -> tuple[View, View]:
+    """The direct form, and from it [point][pass][channel][filters of the pass]."""
+    direct = pack_weight(draft, weight, scheme.kind)
+    passes, channels, _, _, width = direct.shape
+    # One spare cache line a point keeps the points out of the same cache sets.
+    points = draft.temporary(((scheme.side + 2) ** 2, passes * channels * width + BLOCK), "float32")
+    draft.run(
+        "convolution",
+        spec("winograd_weights", scheme.side),
+        WeightsJob(width, points.strides[0]),
+        tasks=passes * channels,
+        cycles=points.size * _WEIGHT_CYCLES / BLOCK,
+        x=direct,
+        out=points,
+    )
+    return direct, points
+
+
+def _interior_patches(window: Window, side: int) -> int:
+    inside = window.interior
+    return max(inside.stop // side - ceil_div(inside.start, side), 0)
+
+
+def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
+    assert problem.weight is not None
+    side, kind, boxes = scheme.side, scheme.kind, scheme.boxes
+    direct, points = draft.pack(problem.weight, lambda once, weight: _transform_weight(once, weight, scheme))
+    problem = prepare(draft, problem, "float32", _reads_in_place(problem))
+    direct_job, direct_bytes = window_job(problem, draft.target, kind, boxes, direct)
+    patches, point_count = _patches(boxes, side), (side + 2) ** 2
+    # Odd numbers of cache lines keep the patches, and the points, out of the same cache sets.
+    input_patch, product_patch = (
+        ceil_div(n, BLOCK) * BLOCK | BLOCK for n in (problem.channels, boxes.filters.chunk)
+    )
+    input_point, product_point = patches * input_patch | BLOCK, patches * product_patch | BLOCK
+    inputs_at = round_up(patches * ROW_BYTES, LINE_BYTES)
+    products_at = inputs_at + point_count * input_point * 4
+    stage_at = products_at + point_count * product_point * 4
+    last = kind.for_last_pass(round_up(problem.filters, BLOCK))
+    job = WinogradJob(
+        direct_job,
+        spec("window"),
+        Edge(problem.height.size, problem.height.before, problem.x.strides[2]),
+        Edge(problem.width.size, problem.width.before, problem.x.strides[3]),
+        make_epilogue("float32", Columns(True, 1, BLOCK)),
+        last_tile=last.spec,
+        last_pass_filters=last.columns,
+        weights_at=(points.offset_bytes - direct.offset_bytes) // 4,
+        weight_point=points.strides[0],
+        weight_pass=problem.channels * kind.columns,
+        input_patch=input_patch,
+        input_point=input_point,
+        product_patch=product_patch,
+        product_point=product_point,
+        inputs_at=inputs_at,
+        products_at=products_at,
+        stage_at=stage_at,
+    )
+    draft.run(
+        "convolution",
+        spec("winograd", side, kind.register_lanes),
+        job,
+        tasks=boxes.count,
+        cycles=scheme.cycles,
+        worker_bytes=max(direct_bytes, stage_at + boxes.pixels * kind.columns * 4),
+        x=problem.x,
+        y=direct,
+        bias=problem.bias,
+        residual=problem.residual,
+        out=problem.out,
+    )
+    windows = problem.height, problem.width
+    total = problem.images * ceil_div(windows[0].outputs, side) * ceil_div(windows[1].outputs, side)
+    interior = problem.images * _interior_patches(windows[0], side) * _interior_patches(windows[1], side)
+    reason = f"Winograd F({side}x{side}, 3x3) takes {point_count} products where direct takes {9 * side**2}"
+    draft.choose(f"conv.winograd{side}", reason)
+    inside = interior * side**2
+    draft.note(
+        f"interior: {inside} pixels in {interior} patches on the fast path; "
+        f"border: {problem.pixels - inside} pixels in {total - interior} patches on the padded path"
+    )
+    draft.note(f"tile: {kind.shape}; {boxes}")

@@ -1,0 +1,240 @@
+"""Chooses how an elementwise formula walks its operands.
+
+Every pattern ends in one loop, over rows whose operands are each contiguous or a single value. An operand
+that is neither is first staged, a few thousand bytes at a time, in a buffer that stays in L1.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from shapes import dtypes
+from shapes.activation import IDENTITY, Activation, Parameters
+from shapes.axes import ROLES, Axis, Split, axes_of, merged, turns
+from shapes.elementwise.pieces import PIECE_LANES, Pieces, cut_pieces, run_offsets
+from shapes.integers import even_chunk
+from shapes.plan import Draft, Spec, spec
+from shapes.reorder import MatrixSteps, matrix_copy
+from shapes.target import BLOCK
+from shapes.view import View
+
+DIRECT, PIECES, MATRIX = range(3)
+STAGE_ELEMENTS = 2048
+MAX_OPERANDS = 3
+
+# Zen 3. Below _LONG_ROW the set-up of each row costs more than staging; below _SMALL_ARRAY, a table does.
+_LONG_ROW = 96
+_SMALL_ARRAY = 256
+_RUN_ELEMENTS = 1024
+_TASK_ELEMENTS = 8192
+_TRANSPOSED_ROWS = 32
+_CYCLES_PER_BYTE = 0.07
+
+
+@dataclass(frozen=True)
+class Access:
+    """How the loop reaches one operand."""
+
+    mode: int
+    item_bytes: int
+    row_step: int
+    """Of what the loop sees, which is the stage unless the mode is DIRECT."""
+    moves: int
+    """1 if the loop moves along a row, 0 if the row is one value."""
+    stager: Spec | None = None
+    steps: MatrixSteps = MatrixSteps()
+    pieces: Pieces = Pieces()
+    last_pieces: Pieces = Pieces()
+
+
+@dataclass(frozen=True)
+class MapJob:
+    """The last two of `axes` count chunks of `rows` and of `run`."""
+
+    axes: tuple[Axis, ...]
+    rows: Split
+    run: Split
+    sources: tuple[Access, ...]
+    out: Access
+    parameters: Parameters
+    loop: Spec
+
+
+@dataclass(frozen=True)
+class Walk:
+    kernel: str
+    reason: str
+    axes: tuple[Axis, ...]
+    rows: Split
+    run: Split
+    accesses: dict[str, Access]
+
+
+def map_loop(formula: str, sources: Sequence[str], dtype: str, activation: Activation, stored: str) -> Spec:
+    """The loop that applies `formula` in `dtype`, then `activation`, and rounds once to `stored`."""
+    if formula == "identity" and not activation and sources[0] == stored:
+        dtype = stored = dtypes.bit_pattern(stored)
+        sources = [dtype]
+    return spec("map_loop", formula, tuple(sources), dtypes.working(dtype), activation.formula, stored)
+
+
+def _is_direct(role: str, inner: Axis) -> bool:
+    return getattr(inner, role) in ((1,) if role == "out" else (0, 1))
+
+
+def _by_rows(axes: list[Axis], views: dict[str, View], kernel: str, reason: str, most_rows: int = 0) -> Walk:
+    """Walk the last two axes as matrices, copying those of an operand whose rows the loop cannot take."""
+    *outer, rows, inner = [Axis(), Axis(), *axes][-max(len(axes), 2) :]
+    staged = [role for role in views if not _is_direct(role, inner)]
+    budget = STAGE_ELEMENTS if staged else _TASK_ELEMENTS
+    run = min(even_chunk(inner.size, budget // max(min(most_rows, rows.size), 1), BLOCK), inner.size)
+    height = even_chunk(rows.size, budget // run, 8 if most_rows and budget // run >= 8 else 1)
+    accesses = {}
+    for role, view in views.items():
+        row_step, step = getattr(rows, role), getattr(inner, role)
+        if role in staged:
+            steps = MatrixSteps(run, 1, row_step, step) if role == "out" else MatrixSteps(row_step, step, run)
+            accesses[role] = Access(
+                MATRIX, view.item_bytes, run, 1, matrix_copy(view.dtype, view.dtype), steps
+            )
+        else:
+            accesses[role] = Access(DIRECT, view.item_bytes, row_step, step)
+    chunks = (*outer, rows.chunked(height), inner.chunked(run))
+    return Walk(kernel, reason, chunks, Split(rows.size, height), Split(inner.size, run), accesses)
+
+
+def _run_access(view: View, axes: list[tuple[int, int]], last_turns: int) -> Access | None:
+    """None if the operand's elements lie too far apart for permutes to pay."""
+    steps = [axis.x for axis in merged(Axis(size, x=step) for size, step in axes)]
+    if steps in ([], [0], [1]):
+        return Access(DIRECT, view.item_bytes, 0, sum(steps))
+    # Eight-byte items move as pairs of four-byte lanes, which every CPU can permute.
+    words = max(view.item_bytes // 4, 1)
+    offsets = run_offsets([*((size, step * words) for size, step in axes), (words, 1)])
+    if max(map(abs, offsets)) >= 2**31 - PIECE_LANES:
+        return None
+    pieces = cut_pieces(offsets)
+    if 2 * pieces.count * words > len(offsets) + 2:
+        return None
+    last = (
+        pieces if last_turns == axes[0][0] else cut_pieces(offsets[: len(offsets) // axes[0][0] * last_turns])
+    )
+    stager = spec("gather_pieces", f"uint{8 * view.item_bytes // words}")
+    return Access(PIECES, view.item_bytes, 0, 1, stager, pieces=pieces, last_pieces=last)
+
+
+def _by_runs(axes: list[Axis], views: dict[str, View]) -> Walk | None:
+    """Join the inner axes into runs over which the result is contiguous."""
+    if axes[-1].out != 1:
+        return None
+    first, unit = len(axes) - 1, 1
+    while first and unit * axes[first].size <= _RUN_ELEMENTS // 2:
+        if axes[first - 1].out != unit * axes[first].size:
+            break
+        unit *= axes[first].size
+        first -= 1
+    cut = axes[first]
+    whole_vectors = BLOCK if unit * BLOCK <= _RUN_ELEMENTS else 1
+    chunk = min(even_chunk(cut.size, _RUN_ELEMENTS // unit, whole_vectors), cut.size)
+    if chunk * unit < 2 * BLOCK:
+        return None
+    run_axes = [replace(cut, size=chunk), *axes[first + 1 :]]
+    accesses = {}
+    for role, view in views.items():
+        moves = [(axis.size, getattr(axis, role)) for axis in run_axes]
+        access = _run_access(view, moves, cut.size % chunk or chunk)
+        if access is None:
+            return None
+        accesses[role] = access
+    staged = " and ".join(role for role, access in accesses.items() if access.mode == PIECES)
+    reason = f"runs of {chunk * unit} outputs, with {staged or 'nothing'} staged in L1 by vector permutes"
+    chunks = (*axes[:first], Axis(), cut.chunked(chunk))
+    return Walk("staged", reason, chunks, Split(1, 1), Split(cut.size * unit, chunk * unit), accesses)
+
+
+def _transposed_axis(axes: list[Axis], views: dict[str, View]) -> int | None:
+    """An outer axis along which an operand is contiguous, though it is not along the inner one."""
+    for role in views:
+        if not _is_direct(role, axes[-1]) and axes[-1].size >= 8:
+            for index, axis in enumerate(axes[:-1]):
+                if getattr(axis, role) == 1 and axis.size >= 8:
+                    return index
+    return None
+
+
+def choose_walk(axes: list[Axis], views: dict[str, View]) -> Walk:
+    inner = axes[-1]
+    direct = all(_is_direct(role, inner) for role in views)
+    if direct and len(axes) == 1:
+        if all(getattr(inner, role) for role in views):
+            return _by_rows(axes, views, "contiguous", "every operand is one contiguous run")
+        return _by_rows(axes, views, "scalar", "one contiguous run, against a single value")
+    rows = f"rows of {inner.size}, in each of which an operand is contiguous or one value"
+    if direct and inner.size >= _LONG_ROW:
+        return _by_rows(axes, views, "rows", rows)
+    if (index := _transposed_axis(axes, views)) is not None:
+        reordered = [*axes[:index], *axes[index + 1 : -1], axes[index], inner]
+        reason = "an operand is transposed, and is staged in L1 by 8 x 8 register transposes"
+        return _by_rows(reordered, views, "transposed", reason, _TRANSPOSED_ROWS)
+    if turns(axes) > _SMALL_ARRAY and (walk := _by_runs(axes, views)):
+        return walk
+    if direct:
+        return _by_rows(axes, views, "rows", rows)
+    if inner.size < 8:
+        # Element by element, a short row is all overhead: walk the longest axis instead.
+        longest = max(range(len(axes)), key=lambda index: axes[index].size)
+        axes = [*axes[:longest], *axes[longest + 1 :], axes[longest]]
+    return _by_rows(axes, views, "strided", "scattered elements are staged in L1 one by one", 8)
+
+
+def emit_map(
+    draft: Draft,
+    formula: str,
+    sources: Sequence[View],
+    out: View,
+    dtype: str | None = None,
+    activation: Activation = IDENTITY,
+) -> Walk | None:
+    """out = activation(formula(*sources)), with the formula in `dtype`. The views are all plain."""
+    if not out.size:
+        return None
+    operands = dict(zip(ROLES, sources, strict=False), out=out)
+    axes = merged(sorted(axes_of(out.shape, **operands), key=lambda axis: -abs(axis.out)))
+    walk = choose_walk(axes or [Axis(1, 1, 1, 1, 1, 1)], operands)
+    *inputs, result = walk.accesses.values()
+    loop = map_loop(formula, [view.dtype for view in sources], dtype or out.dtype, activation, out.dtype)
+    job = MapJob(
+        walk.axes, walk.rows, walk.run, tuple(inputs), result, activation.parameters(out.dtype), loop
+    )
+    staging = sum(0.3 for access in inputs if access.mode != DIRECT)
+    cycles = out.size * (max(out.item_bytes, 4) * _CYCLES_PER_BYTE + staging + activation.cycles)
+    draft.run(
+        "elementwise", spec("map"), job, tasks=turns(walk.axes), cycles=cycles, worker_bytes=0, **operands
+    )
+    return walk
+
+
+def emit_copy(draft: Draft, source: View, target: View) -> None:
+    emit_map(draft, "identity", [source], target)
+
+
+def emit_zeros(draft: Draft, target: View) -> None:
+    emit_map(draft, "zero", [], target)
+
+
+def contiguous(draft: Draft, view: View, dtype: str) -> View:
+    """`view` itself if it is contiguous and of this type; else such a copy."""
+    if view.is_contiguous and view.dtype == dtype:
+        return view
+    copy = draft.temporary(view.shape, dtype)
+    emit_copy(draft, view, copy)
+    return copy
+
+
+@contextmanager
+def written(draft: Draft, out: View, *, directly: bool, dtype: str | None = None) -> Iterator[View]:
+    """Where a kernel should write: `out`, or a contiguous temporary that is then copied to it."""
+    target = out if directly else draft.temporary(out.shape, dtype or out.dtype)
+    yield target
+    if not directly:
+        emit_copy(draft, target, out)

@@ -1,0 +1,45 @@
+"""Tables that gather a run of a broadcast or strided operand with vector permutes."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+PIECE_LANES = 8
+PIECE_FIELDS = PIECE_LANES + 2
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Each piece loads `window` lanes, permutes them, and stores a whole vector over the next piece's place.
+
+    A row of `table` holds, as int32: the permutation, the source offset and the target offset.
+    """
+
+    count: int = 0
+    window: int = 0
+    table: bytes = b""
+
+
+def run_offsets(axes: Sequence[tuple[int, int]]) -> list[int]:
+    """The offset of each element of a run, from (size, step) of its axes."""
+    offsets = [0]
+    for size, step in axes:
+        offsets = [offset + turn * step for offset in offsets for turn in range(size)]
+    return offsets
+
+
+def cut_pieces(offsets: Sequence[int]) -> Pieces:
+    """Windows stay between the lowest and highest offset, so no load leaves the operand."""
+    window = min(PIECE_LANES, max(offsets) - min(offsets) + 1)
+    last_window = max(offsets) + 1 - window
+    table = array("i")
+    start = 0
+    while start < len(offsets):
+        members = offsets[start : start + PIECE_LANES]
+        while max(members) - min(members) >= window:
+            members = members[:-1]
+        source = min(*members, last_window)
+        table.extend([offset - source for offset in members] + [0] * (PIECE_LANES - len(members)))
+        table.extend((source, start))
+        start += len(members)
+    return Pieces(len(table) // PIECE_FIELDS, window, table.tobytes())

@@ -1,0 +1,133 @@
+"""Picks the kernel for a product, and gives it operands that it can take."""
+
+from dataclasses import dataclass, replace
+
+from shapes import dtypes
+from shapes.activation import IDENTITY, Activation
+from shapes.axes import Axis, Split, turns
+from shapes.elementwise.loops import contiguous, emit_map, written
+from shapes.integers import ceil_div, even_chunk, round_up
+from shapes.matmul.problem import Nest, Product, nest_of
+from shapes.matmul.tiled import emit_tiled, wants_dot
+from shapes.plan import Draft, spec
+from shapes.reduction import emit_reduce
+from shapes.target import BLOCK
+from shapes.view import View
+
+TINY = 4
+_TINY_TASK_ROWS = 2048
+# A result this small cannot be shared out, so the depth is.
+_DEEP_RESULT = 64 * 64
+_DEEP_PART = 2048
+_MOST_PARTS = 64
+
+
+@dataclass(frozen=True)
+class TinyJob:
+    """The last two of `tasks` count chunks of `matrices` and of `rows`."""
+
+    tasks: tuple[Axis, ...]
+    matrices: Split
+    rows: Split
+    matrix_axis: Axis
+    row_axis: Axis
+    depth_axis: Axis
+    b_column: int
+
+
+def _emit_tiny(draft: Draft, product: Product) -> None:
+    nest = nest_of(product)
+    *batch, matrices = [Axis(), *nest.batch, *[nest.stack] * (nest.stack.size > 1)]
+    rows = Split(nest.rows.size, even_chunk(nest.rows.size, _TINY_TASK_ROWS))
+    split = Split(matrices.size, even_chunk(matrices.size, _TINY_TASK_ROWS // rows.chunk))
+    tasks = *batch, matrices.chunked(split.chunk), nest.rows.chunked(rows.chunk)
+    job = TinyJob(tasks, split, rows, matrices, nest.rows, nest.depth, nest.columns.y)
+    a, b, out = product.a, product.b, product.out
+    body = spec(
+        "tiny_product", nest.depth.size, nest.columns.size, nest.columns.y == 1, a.dtype, b.dtype, out.dtype
+    )
+    draft.run("matmul", body, job, tasks=turns(tasks), cycles=nest.products / 3, x=a, y=b, out=out)
+    draft.choose("matmul.tiny", f"b is at most {TINY} x {TINY}, and stays in registers")
+
+
+def _emit_deep(draft: Draft, product: Product, parts: int) -> None:
+    out = product.out
+    sums = draft.temporary((parts, *out.shape), out.dtype)
+    emit_tiled(
+        draft, product.bare(sums.restrided(out.shape, sums.strides[1:])), Axis(parts, out=sums.strides[0])
+    )
+    emit_reduce(draft, "sum", sums, out.with_axis(0))
+    draft.choose(
+        "matmul.deep", f"a small result: the depth is cut into {parts} sums, which are added in order"
+    )
+
+
+def _deep_parts(nest: Nest, out: View, constant_b: bool) -> int:
+    """Fixed by the shape alone."""
+    if out.size > _DEEP_RESULT or nest.depth.size < 4 * _DEEP_PART or constant_b:
+        return 1
+    parts = min(nest.depth.size // _DEEP_PART, _MOST_PARTS) // 4 * 4
+    return ceil_div(nest.depth.size, round_up(ceil_div(nest.depth.size, parts), BLOCK))
+
+
+def _emit_epilogue(draft: Draft, product: Product, sums: View) -> None:
+    """The epilogue as elementwise phases, for the kernels that have none of their own."""
+    steps: list[tuple[str, list[View], Activation]] = []
+    if product.alpha != 1:
+        steps.append(("identity", [], Activation("scale", product.alpha)))
+    steps += [("add", [addend], IDENTITY) for addend in (product.bias, product.residual) if addend]
+    if not steps or steps[-1][2]:
+        steps.append(("identity", [], IDENTITY))
+    *early, (formula, others, _) = steps
+    for early_formula, addends, scale in early:
+        emit_map(draft, early_formula, [sums, *addends], sums, activation=scale)
+    emit_map(draft, formula, [sums, *others], product.out, sums.dtype, product.activation)
+
+
+def _with_columns_adjacent(draft: Draft, addend: View | None) -> View | None:
+    if addend is None or addend.rank == 0 or addend.shape[-1] == 1 or addend.strides[-1] in (0, 1):
+        return addend
+    return contiguous(draft, addend.without_repeats(), addend.dtype)
+
+
+def _oriented(draft: Draft, product: Product) -> Product:
+    """Arrange a thin product so that its large operand is read once, along its contiguous axis."""
+    nest = nest_of(product)
+    a, b = product.a, product.b
+    if b.shape[-1] == 1 and a.shape[-2] > TINY and a.strides[-2] == 1 and not b.constant:
+        return product.transposed()
+    if nest.depth.y != 1 and wants_dot(nest, draft.target, b.constant):
+        own = replace(b, shape=(*b.without_repeats().shape[:-2], *b.shape[-2:]))
+        return replace(product, b=contiguous(draft, own.swapped(), b.dtype).swapped().broadcast_to(b.shape))
+    return product
+
+
+def emit_product(draft: Draft, product: Product) -> None:
+    nest, out = nest_of(product), product.out
+    dtype = dtypes.promote(product.a.dtype, product.b.dtype)
+
+    exact = dtype not in dtypes.FLOATS and product.sums_exactly and out.dtype != dtype
+    tiny = not nest.summed and 0 < nest.depth.size <= TINY and nest.columns.size <= TINY
+    parts = 1 if tiny else _deep_parts(nest, out, product.b.constant)
+    if not tiny:
+        product = _oriented(draft, product)
+        out = product.out
+    adjacent = out.shape[-1] == 1 or out.strides[-1] == 1
+    if exact or parts > 1 or (tiny and product.has_epilogue):
+        summed = dtype if exact else dtypes.working(out.dtype)
+        sums = out if adjacent and out.dtype == summed else draft.temporary(out.shape, summed)
+        if parts > 1:
+            _emit_deep(draft, product.bare(sums), parts)
+        else:
+            emit_product(draft, product.bare(sums))
+        if product.has_epilogue or sums is not out:
+            _emit_epilogue(draft, product, sums)
+        return
+    with written(draft, out, directly=adjacent) as out:
+        if tiny:
+            _emit_tiny(draft, product.bare(out))
+        else:
+            bias, residual = (
+                _with_columns_adjacent(draft, view) for view in (product.bias, product.residual)
+            )
+            emit_tiled(draft, replace(product, out=out, bias=bias, residual=residual), Axis())

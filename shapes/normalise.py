@@ -1,0 +1,87 @@
+"""Softmax and layer normalisation, which reduce over some axes and then revisit them."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from shapes import dtypes, options
+from shapes.axes import Split
+from shapes.broadcast import check_broadcasts_to
+from shapes.elementwise.loops import contiguous, written
+from shapes.integers import ceil_div, even_chunk
+from shapes.plan import Draft, spec
+from shapes.reorder import plain
+from shapes.target import BLOCK
+from shapes.view import View
+
+MOST_ROWS = 64
+_TASK_ELEMENTS = 2048
+
+
+@dataclass(frozen=True)
+class RowsJob:
+    """Contiguous rows of `length`; a task is a chunk of them. With `columns` above 1, a row is a matrix."""
+
+    rows: Split
+    length: int
+    columns: int = 1
+    epsilon: float = 0.0
+
+
+def _rows(count: int, length: int) -> Split:
+    return Split(count, even_chunk(count, min(max(_TASK_ELEMENTS // length, 4), MOST_ROWS)))
+
+
+def plan_softmax(draft: Draft, x: View, *, logarithm: bool, axis: Any = -1) -> None:
+    axis = options.axis_index(draft.op, axis, x.shape)
+    out = draft.result(x.shape, dtypes.floating(x.dtype))
+    if not out.size:
+        return
+    dtype = dtypes.working(out.dtype)
+    outer, length, columns = prod(x.shape[:axis]), prod(x.shape[axis : axis + 1]), prod(x.shape[axis + 1 :])
+    x = contiguous(draft, plain(draft, x), dtype)
+    job = RowsJob(_rows(outer, length), length, columns)
+    tasks = job.rows.parts if columns == 1 else outer * ceil_div(columns, BLOCK)
+    with written(draft, out, directly=out.is_contiguous and out.dtype == dtype, dtype=dtype) as target:
+        body = spec("softmax", dtype, draft.target.register_lanes(dtype), logarithm, columns > 1)
+        draft.run("elementwise", body, job, tasks=tasks, cycles=1.5 * x.size + 20 * outer, x=x, out=target)
+    draft.in_place = True
+    if columns == 1:
+        draft.choose("softmax.rows", "the axis is contiguous: a few rows at a time stay in L1 for all passes")
+    else:
+        draft.choose("softmax.columns", "the axis is not the last: each lane normalises its own column")
+
+
+def plan_layer_norm(
+    draft: Draft,
+    x: View,
+    weight: View | None = None,
+    bias: View | None = None,
+    *,
+    axis: Any = -1,
+    eps: Any = 1e-5,
+) -> None:
+    op = draft.op
+    axis = options.axis_index(op, axis, x.shape)
+    eps = options.number(op, "eps", eps)
+    if not eps >= 0:
+        raise ValueError(f"{op}: eps must not be negative, but is {eps}.")
+    row = x.shape[axis:]
+    for name, view in (("weight", weight), ("bias", bias)):
+        check_broadcasts_to(op, name, view.shape if view else (), row, f"the normalised axes of x {x.shape}")
+    out = draft.result(x.shape, dtypes.floating(x.dtype))
+    if not out.size:
+        return
+    dtype, length = dtypes.working(out.dtype), prod(row)
+    x = contiguous(draft, plain(draft, x), out.dtype)
+    weight, bias = (v and contiguous(draft, plain(draft, v).broadcast_to(row), dtype) for v in (weight, bias))
+    job = RowsJob(_rows(x.size // length, length), length, epsilon=float(eps))
+    with written(draft, out, directly=out.is_contiguous) as target:
+        body = spec("layer_norm", out.dtype, draft.target.register_lanes(dtype), bool(weight), bool(bias))
+        operands = {"x": x, "y": weight, "bias": bias, "out": target}
+        draft.run(
+            "elementwise", body, job, tasks=job.rows.parts, cycles=0.6 * x.size, worker_bytes=0, **operands
+        )
+    draft.choose(
+        "layer_norm.rows", "a few rows at a time stay in L1 for the mean, the variance and the result"
+    )

@@ -1,0 +1,188 @@
+"""Plans: what a call will run, as a value that holds no data."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+
+from shapes.axes import ROLES
+from shapes.dtypes import ITEM_BYTES
+from shapes.errors import ShapeError, check_size
+from shapes.integers import round_up
+from shapes.target import Target
+from shapes.view import Shape, View
+
+SCRATCH, RESULT, FIRST_INPUT = 0, 1, 2
+"""A call's buffers, in order. Its packed constants follow its inputs."""
+
+LINE_BYTES = 64
+# Zen 3: a parallel launch costs about 3 us, which is 10,000 cycles.
+PARALLEL_CYCLES = 30_000
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that changes a piece of machine code: the name of its builder, and that builder's arguments."""
+
+    name: str
+    arguments: tuple[Hashable, ...] = ()
+
+
+def spec(name: str, *arguments: Hashable) -> Spec:
+    return Spec(name, arguments)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One body, run over `tasks` independent tasks. `job` is the record of sizes that it reads."""
+
+    family: str
+    body: Spec
+    job: Hashable
+    operands: tuple[View | None, ...]
+    tasks: int
+    parallel: bool
+    worker_bytes: int
+
+
+@dataclass(frozen=True)
+class Program:
+    phases: tuple[Phase, ...] = ()
+    scratch_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A program that is run once on a constant input. Its scratch is kept, as the packed form."""
+
+    buffer: int
+    program: Program
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What a call will do, and why. Its contents may change in any release."""
+
+    op: str
+    kernel: str
+    result: View
+    target: Target
+    reasons: tuple[str, ...]
+    program: Program = Program()
+    packings: tuple[Packing, ...] = ()
+    in_place: bool = False
+    """Whether the result may be the very same array as an input."""
+
+    @property
+    def out_shape(self) -> Shape:
+        return self.result.shape
+
+    def __repr__(self) -> str:
+        form = " blocked" if self.result.blocked else ""
+        head = f"{self.op}: {self.kernel} -> {self.out_shape} {self.result.dtype}{form}, on {self.target}"
+        phases = [
+            f"{phase.body.name} x {phase.tasks}{' in parallel' if phase.parallel else ''}"
+            for phase in self.program.phases
+        ]
+        tail = [f"phases: {', '.join(phases)}"] if phases else []
+        return "\n  ".join([head, *self.reasons, *tail])
+
+
+@dataclass
+class Draft:
+    """A plan being written. Planners add phases and reasons, and call one another with it."""
+
+    op: str
+    target: Target
+    inputs: int = 0
+    out: View | None = None
+    """The caller's `out=`, if any."""
+    kernel: str = ""
+    in_place: bool = False
+    _result: View | None = None
+    _reasons: list[str] = field(default_factory=list)
+    _phases: list[Phase] = field(default_factory=list)
+    _packings: list[Packing] = field(default_factory=list)
+    _scratch_bytes: int = 0
+
+    def result(self, shape: Shape, dtype: str, *, blocked: bool = False) -> View:
+        """Fix the result, and check the caller's `out` against it."""
+        dense = View.dense(shape, dtype, blocked=blocked)
+        check_size(self.op, "the result", dense.storage().shape, dense.item_bytes)
+        out = self.out or dense
+        if out.blocked != blocked:
+            form = "a Blocked" if blocked else "an ndarray"
+            raise TypeError(f"{self.op}: the result is {form}, so out must be one too.")
+        if out.shape != shape:
+            raise ShapeError(f"{self.op}: out has shape {out.shape}, but the result has shape {shape}.")
+        if out.dtype != dtype:
+            raise TypeError(f"{self.op}: out has type {out.dtype}, but the result has type {dtype}.")
+        self._result = replace(out, buffer=RESULT)
+        if not out.size:
+            self.choose("empty", "the result has no elements, so nothing runs")
+        return self._result
+
+    def choose(self, kernel: str, reason: str) -> None:
+        self.kernel = kernel
+        self._reasons.insert(0, reason)
+
+    def note(self, reason: str) -> None:
+        self._reasons.append(reason)
+
+    def temporary(self, shape: Shape, dtype: str, *, blocked: bool = False) -> View:
+        view = replace(View.dense(shape, dtype, blocked=blocked), offset_bytes=self._scratch_bytes)
+        check_size(self.op, "a temporary", view.storage().shape, ITEM_BYTES[dtype])
+        self._scratch_bytes += round_up(view.extent_bytes()[1], LINE_BYTES)
+        return view
+
+    def run(
+        self,
+        family: str,
+        body: Spec,
+        job: Hashable,
+        *,
+        tasks: int,
+        cycles: float,
+        worker_bytes: int = 0,
+        **operands: View | None,
+    ) -> None:
+        """Add a phase. `cycles` is a rough cost, which decides whether threads are worth waking."""
+        check_size(self.op, "a worker's scratch", (worker_bytes,), 1)
+        if tasks:
+            parallel = tasks > 1 and cycles >= PARALLEL_CYCLES
+            views = tuple(operands.get(role) for role in ROLES)
+            worker_bytes = round_up(worker_bytes, LINE_BYTES)
+            self._phases.append(Phase(family, body, job, views, tasks, parallel, worker_bytes))
+
+    def pack(self, source: View, packer: Callable[["Draft", View], tuple[View, ...]]) -> tuple[View, ...]:
+        """Run `packer`, which fills temporaries: in every call, or just once if `source` is constant."""
+        if not source.constant:
+            return packer(self, source)
+        once = Draft(self.op, self.target)
+        views = packer(once, replace(source, buffer=FIRST_INPUT, constant=False))
+        buffer = FIRST_INPUT + self.inputs + len(self._packings)
+        self._packings.append(Packing(source.buffer, once.program()))
+        return tuple(replace(view, buffer=buffer) for view in views)
+
+    def program(self) -> Program:
+        return Program(tuple(self._phases), self._scratch_bytes)
+
+    def finish(self) -> Plan:
+        assert self._result is not None and self.kernel
+        reasons, packings = tuple(self._reasons), tuple(self._packings)
+        return Plan(
+            self.op, self.kernel, self._result, self.target, reasons, self.program(), packings, self.in_place
+        )
+
+
+def make_plan(
+    op: str,
+    planner: Callable[..., None],
+    target: Target,
+    *inputs: View | None,
+    out: View | None = None,
+    **options: object,
+) -> Plan:
+    """Plan one call: `planner(draft, *inputs, **options)`, with each input in a buffer of its own."""
+    draft = Draft(op, target, len(inputs), out)
+    placed = [view and replace(view, buffer=FIRST_INPUT + i) for i, view in enumerate(inputs)]
+    planner(draft, *placed, **options)
+    return draft.finish()

@@ -1,0 +1,105 @@
+"""A strided array without its data: what the planners take in and pass around."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from math import prod
+
+from shapes.dtypes import ITEM_BYTES
+from shapes.integers import ceil_div
+from shapes.target import BLOCK
+
+Shape = tuple[int, ...]
+
+
+def contiguous_strides(shape: Shape) -> Shape:
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def storage_shape(shape: Shape) -> Shape:
+    """The NCHW16c shape that stores a logical NCHW one."""
+    images, channels, height, width = shape
+    return images, ceil_div(channels, BLOCK), height, width, BLOCK
+
+
+@dataclass(frozen=True)
+class View:
+    """Strides count elements. In a blocked view the channel stride leads from one block to the next."""
+
+    shape: Shape
+    strides: Shape
+    dtype: str
+    blocked: bool = False
+    constant: bool = False
+    """The data is the same in every call, so what is derived from it can be kept."""
+    buffer: int = 0
+    offset_bytes: int = 0
+
+    @classmethod
+    def dense(cls, shape: Shape, dtype: str = "float32", *, blocked: bool = False) -> "View":
+        strides = contiguous_strides(storage_shape(shape))[:4] if blocked else contiguous_strides(shape)
+        return cls(shape, strides, dtype, blocked)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def item_bytes(self) -> int:
+        return ITEM_BYTES[self.dtype]
+
+    @property
+    def is_contiguous(self) -> bool:
+        dense = contiguous_strides(self.shape)
+        moves = zip(self.shape, self.strides, dense, strict=True)
+        return not self.blocked and all(size == 1 or ours == theirs for size, ours, theirs in moves)
+
+    def storage(self) -> "View":
+        """The plain view of all that is stored, spare lanes included."""
+        if not self.blocked:
+            return self
+        return replace(self, shape=storage_shape(self.shape), strides=(*self.strides, 1), blocked=False)
+
+    def extent_bytes(self) -> tuple[int, int]:
+        """The half-open range of bytes that holds the elements, from the first element."""
+        stored = self.storage()
+        if not stored.size:
+            return 0, 0
+        reaches = [(size - 1) * stride for size, stride in zip(stored.shape, stored.strides, strict=True)]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return low * self.item_bytes, (high + 1) * self.item_bytes
+
+    def restrided(self, shape: Shape, strides: Shape, skip: int = 0) -> "View":
+        """Another plain view of the same buffer, starting `skip` elements on."""
+        offset_bytes = self.offset_bytes + skip * self.item_bytes
+        return replace(self, shape=shape, strides=strides, blocked=False, offset_bytes=offset_bytes)
+
+    def permuted(self, axes: Iterable[int]) -> "View":
+        axes = tuple(axes)
+        return self.restrided(tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes))
+
+    def swapped(self) -> "View":
+        """With the last two axes exchanged."""
+        return self.permuted((*range(self.rank - 2), self.rank - 1, self.rank - 2))
+
+    def with_axis(self, axis: int, count: int = 1) -> "View":
+        """With `count` new axes of size 1 before `axis`."""
+        shape = self.shape[:axis] + (1,) * count + self.shape[axis:]
+        return self.restrided(shape, self.strides[:axis] + (0,) * count + self.strides[axis:])
+
+    def with_rank(self, rank: int) -> "View":
+        return self if rank == self.rank else self.with_axis(0, rank - self.rank)
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        """The shapes must be known to fit. Axes of size 1 get a stride of 0."""
+        own = self.with_rank(len(shape))
+        strides = tuple(0 if size == 1 else step for size, step in zip(own.shape, own.strides, strict=True))
+        return replace(own, shape=shape, strides=strides, blocked=own.blocked and own.shape[1] > 1)
+
+    def without_repeats(self) -> "View":
+        """With size 1 along each axis of stride 0, so that a copy expands nothing."""
+        sizes = zip(self.shape, self.strides, strict=True)
+        return replace(self, shape=tuple(size if stride else min(size, 1) for size, stride in sizes))
