@@ -109,8 +109,8 @@ class Draft:
         check_size(self.op, "the result", dense.storage().shape, dense.item_bytes)
         out = self.out or dense
         if out.blocked != blocked:
-            form = "a Blocked" if blocked else "an ndarray"
-            raise TypeError(f"{self.op}: the result is {form}, so out must be one too.")
+            form, other = ("a Blocked", "an ndarray") if blocked else ("an ndarray", "a Blocked")
+            raise TypeError(f"{self.op}: the result is {form}, but out is {other}.")
         if out.shape != shape:
             raise ShapeError(f"{self.op}: out has shape {out.shape}, but the result has shape {shape}.")
         if out.dtype != dtype:

@@ -118,8 +118,8 @@ class Epilogue:
 def make_epilogue(
     stored: str,
     out: Columns,
-    bias: Columns = Columns(),  # noqa: B008
-    residual: Columns = Columns(),  # noqa: B008
+    bias: Columns = Columns(),
+    residual: Columns = Columns(),
     activation: Activation = IDENTITY,
     scale: int | float = 1,
 ) -> Epilogue:

@@ -13,10 +13,10 @@ from numba_kernels.kernels.reorder import copy_matrix
 from numba_kernels.runtime.compiler import OPTIONS, Routine
 from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, routine, traced
 from numba_kernels.simd.convert import convert
-from numba_kernels.simd.flow import Variable, repeat, when
+from numba_kernels.simd.flow import repeat, when
 from numba_kernels.simd.lanes import permute
 from numba_kernels.simd.pointer import BYTE, Pointer, stack
-from numba_kernels.simd.value import Value, constant, where
+from numba_kernels.simd.value import Value, constant
 from shapes.activation import Parameters
 from shapes.dtypes import working
 from shapes.elementwise.loops import DIRECT, MATRIX, MAX_OPERANDS, PIECES, STAGE_ELEMENTS, MapJob

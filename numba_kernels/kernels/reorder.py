@@ -1,6 +1,5 @@
 """Copies matrices from any strides to any strides, converting their elements on the way."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from numba_kernels.kernels.cursor import advance, new_counters, new_offsets, part_size, seek

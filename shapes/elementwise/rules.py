@@ -84,16 +84,18 @@ def plan_clip(draft: Draft, x: View, low: View, high: View) -> None:
 def _aligned_slopes(op: str, x: View, alpha: View, layout: str) -> View:
     if alpha.size == 1:
         return alpha.restrided((), ())
+    if not x.rank:
+        raise ShapeError(f"{op}: x is 0-D, so alpha must have one element, but has shape {alpha.shape}.")
     axis = x.rank - 1 if layout == "NHWC" and not x.blocked else min(x.rank - 1, 1)
     if x.rank > 1 and alpha.shape in (x.shape[1:], (1, *x.shape[1:])):
         return alpha
-    if x.rank and alpha.size == x.shape[axis] and alpha.size in alpha.shape:
+    if alpha.size == x.shape[axis] and alpha.size in alpha.shape:
         step = alpha.strides[alpha.shape.index(alpha.size)]
         return alpha.restrided((alpha.size,), (step,)).with_axis(1, x.rank - 1 - axis)
     others = f", one per channel ({x.shape[axis]}, axis {axis}), or a sample's shape {x.shape[1:]}"
     raise ShapeError(
         f"{op}: alpha of shape {alpha.shape} does not fit x of shape {x.shape}: "
-        f"it must have one element{others if x.rank else ''}."
+        f"it must have one element{others}."
     )
 
 

@@ -191,7 +191,7 @@ def test_scalars_give_zero_d_arrays(call, convert, dtype):
     assert_same(call(*map(convert, values), out=memory.blank(expected)), expected)
 
 
-def assert_explains(shape, function, *operands, **options):
+def assert_explains(shape, /, function, *operands, **options):
     plan = nk.explain(function, *operands, **options)
     assert plan.out_shape == shape
     assert isinstance(plan.kernel, str)
