@@ -35,6 +35,9 @@ class TileKind:
     register_lanes: int
     share: int = 1
     hop: int = 1
+    taps: int = 0
+    """If set, there are no bursts, and a line of this many single steps is unrolled."""
+    knob: str = __import__('dataclasses').field(default_factory=lambda: __import__('os').environ.get('KNOB', ''))
 
     @property
     def dtype(self) -> str:
@@ -89,6 +92,8 @@ class Columns:
     present: bool = False
     moves: int = 0
     block_step: int = 0
+    by_row: bool = True
+    """False if every row of a strip has the same values."""
 
     @classmethod
     def along(cls, view: View | None, axis: int) -> "Columns":

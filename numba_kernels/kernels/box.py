@@ -1,12 +1,17 @@
 """A task's box of images x rows x columns x filters, and the delivery of its outputs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from numba_kernels.kernels.cursor import clear, new_offsets
+from numba_kernels.kernels.epilogue import RowOffset
 from numba_kernels.kernels.reorder import copy_matrix
+from numba_kernels.kernels.strip import aim
 from numba_kernels.runtime.compiler import helper
 from numba_kernels.simd.bridge import address, on_stack, traced
-from numba_kernels.simd.value import at_most
+from numba_kernels.simd.pointer import pick
+from numba_kernels.simd.value import Value, at_most, index, where
 from shapes.axes import ROLES
 
 
@@ -60,10 +65,40 @@ def is_staged(results: Any) -> Any:
     return address(results.delivery.copy).differs(0)
 
 
+def patch_offsets(job: Any, box: Any, image: Value, row: Value, column: Value) -> Callable[..., RowOffset]:
+    """From a pixel on, `result(i, j)` gives the offsets of a tile whose rows are pixels (i, j), (i, j + 1)..."""
+    offsets, staged, stage_step = new_offsets(), is_staged(job.results), job.pass_filters
+    pixel_offsets(offsets, job, image, row, column)
+    down, along = job.height.output, job.width.output
+    in_stage = stage_position(box, image, row, column) * stage_step, box.columns.count * stage_step, stage_step
+    steps = {
+        "out": [where(staged, *pair) for pair in zip(in_stage, (offsets.out, down.out, along.out), strict=True)],
+        "residual": [offsets.residual, down.residual, along.residual],
+        "bias": [index(0)] * 3,
+    }
+
+    def tile_at(i: Value, j: Value | int) -> RowOffset:
+        return lambda r, role: steps[role][0] + steps[role][1] * i + steps[role][2] * j + steps[role][2] * r
+
+    return tile_at
+
+
+@traced
+def aim_at_filters(strip: Any, job: Any, operands: Any, first: Any, count: Any) -> None:
+    """Point the epilogue at a pass of filters, in the result or in the stage."""
+    origin, results = new_offsets(), job.results
+    clear(origin)
+    aim(strip, operands, origin, first)
+    strip.out = pick(is_staged(results), operands.scratch + job.stage_at, strip.out)
+    is_last = (first + count).equals(results.boxes.filters.size)
+    strip.columns, strip.spare = count, where(is_last, results.stored_filters - first - count, 0)
+
+
 @helper
-def deliver(job: Any, box: Any, stage: Any, out: Any, first_filter: int, filters: int) -> None:
+def deliver(job: Any, box: Any, operands: Any, first_filter: int, filters: int) -> None:
     """Transpose a staged pass of filters into a result whose channels are not adjacent."""
     delivery, item_bytes = job.results.delivery, job.results.epilogue.item_bytes
+    stage, out = operands.scratch + job.stage_at, operands.out
     runs = 1 if delivery.joins_rows else box.rows.count
     pixels = box.rows.count * box.columns.count // runs
     corner = first_filter * delivery.steps.target_row + box.columns.start * job.width.output.out

@@ -6,15 +6,23 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
-from numba_kernels.kernels.box import deliver, is_staged, locate, new_box, pixel_offsets, stage_position
-from numba_kernels.kernels.cursor import clear, new_offsets
+from numba_kernels.kernels.box import (
+    aim_at_filters,
+    deliver,
+    is_staged,
+    locate,
+    new_box,
+    pixel_offsets,
+    stage_position,
+)
+from numba_kernels.kernels.cursor import new_offsets
 from numba_kernels.kernels.program import Operands, run_share
-from numba_kernels.kernels.strip import aim, as_rows, new_strip, prefetch_step, set_loop, set_row, start_strip
+from numba_kernels.kernels.strip import as_rows, new_strip, prefetch_step, set_loop, set_row, start_strip
 from numba_kernels.runtime.compiler import OPTIONS, Routine, helper
 from numba_kernels.simd.bridge import cast_to, invoke, routine, traced
 from numba_kernels.simd.flow import cases
-from numba_kernels.simd.value import at_most
 from shapes.conv.direct import BLOCKS_INNERMOST, CHANNELS_INNERMOST, TAPS_INNERMOST, WindowJob
+from shapes.plan import LINE_BYTES
 from shapes.target import BLOCK
 
 
@@ -80,6 +88,25 @@ def _list_regions(job: WindowJob, box: Any, rows: Any, regions: Any) -> int:
 
 
 @traced
+def _copy_line(source: Any, target: Any) -> None:
+    target.store(source.load(LINE_BYTES))
+
+
+@helper
+def _gather(job: WindowJob, operands: Any, pixels: int) -> None:
+    rows, gather, item_bytes = as_rows(operands.scratch), job.gather, job.x_item_bytes
+    for block in range(gather.blocks):
+        source = operands.x + block * gather.source_block * item_bytes
+        target = operands.scratch + gather.at + block * job.x_block * item_bytes
+        for line in range(BLOCK * item_bytes // LINE_BYTES):
+            for i in range(pixels):
+                within = line * LINE_BYTES
+                _copy_line(source + rows[i].a * item_bytes + within, target + i * gather.pixel_step * item_bytes + within)
+    for i in range(pixels):
+        rows[i].a = i * gather.pixel_step
+
+
+@traced
 def _set_taps(region: Any, job: Any, band: Any, side: Any) -> None:
     slides = (job.height, band), (job.width, side)
     region.x_offset = sum(slide.x_origin + own.first_tap * slide.x_tap for slide, own in slides)
@@ -92,21 +119,16 @@ def _set_depth(strip: Any, job: Any, region: Any, channels: Any) -> None:
     """Nest the loops over a region's taps and a chunk of channels."""
     row_taps = region.row_taps, job.height.x_tap, job.height.weight_tap
     column_taps = region.column_taps, job.width.x_tap, job.width.weight_tap
-    blocks = (channels + BLOCK - 1) // BLOCK
-    lanes = at_most(channels, BLOCK), job.x_lane, job.weight_channel
+    lanes = channels, job.x_lane, job.weight_channel
+    blocks = channels // BLOCK, job.x_block, job.weight_channel * BLOCK
     nests = {
-        CHANNELS_INNERMOST: (row_taps, column_taps, (blocks, job.x_block, job.weight_channel * BLOCK), lanes),
-        TAPS_INNERMOST: ((1, 0, 0), lanes, row_taps, column_taps),
-        BLOCKS_INNERMOST: ((1, 0, 0), row_taps, column_taps, (blocks, job.x_block, job.weight_channel)),
+        CHANNELS_INNERMOST: (row_taps, column_taps, blocks, (channels % BLOCK, *lanes[1:])),
+        TAPS_INNERMOST: (lanes, row_taps, (0, 0, 0), column_taps),
+        BLOCKS_INNERMOST: (row_taps, column_taps, (0, 0, 0), ((channels + BLOCK - 1) // BLOCK, job.x_block, job.weight_channel)),
     }
     for order in cases(job.order, list(nests)):
-        for loop, steps in zip(
-            (strip.outer, strip.middle, strip.inner, strip.depth), nests[order], strict=True
-        ):
+        for loop, steps in zip((strip.outer, strip.middle, strip.bursts, strip.steps), nests[order], strict=True):
             set_loop(loop, *steps)
-        strip.last_depth = (
-            channels - (blocks - 1) * BLOCK if order == CHANNELS_INNERMOST else strip.depth.count
-        )
 
 
 @helper
@@ -118,6 +140,7 @@ def _run_pass(
     tile = job.last_tile if is_last else job.tile
     first_channel = first_filter // job.group_filters * job.group_channels
     weights = first_filter // job.pass_filters * job.weight_pass + first_filter % job.pass_filters
+    source = operands.scratch + job.gather.at if job.gather.blocks else operands.x
     done = 0
     while done < job.group_channels:
         block, lane = (first_channel + done) // BLOCK, (first_channel + done) % BLOCK
@@ -129,7 +152,7 @@ def _run_pass(
         for i in range(region_count):
             region = regions[i]
             strip.rows, strip.row_count = as_rows(operands.scratch) + region.first, region.pixels
-            strip.a = operands.x + (x + region.x_offset) * job.x_item_bytes
+            strip.a = source + (x + region.x_offset) * job.x_item_bytes
             strip.b = (
                 operands.y
                 + (weights + done * job.weight_channel + region.weight_offset) * job.weight_item_bytes
@@ -146,9 +169,7 @@ def _run_pass(
 
 def build_window() -> Routine:
     def convolve_boxes(job: WindowJob, operands: Operands, start: int, stop: int) -> None:
-        box, strip, origin = new_box(), new_strip(), new_offsets()
-        regions, stage = _as_regions(operands.scratch + job.regions_at), operands.scratch + job.stage_at
-        clear(origin)
+        box, strip, regions = new_box(), new_strip(), _as_regions(operands.scratch + job.regions_at)
         start_strip(strip, job.results.epilogue)
         strip.dot_column = job.weight_filter
         listed, region_count = -1, 0
@@ -156,24 +177,19 @@ def build_window() -> Routine:
             locate(box, job.results.boxes, task)
             if box.place != listed:
                 listed, region_count = box.place, _list_regions(job, box, as_rows(operands.scratch), regions)
-                strip.ahead_step_bytes = prefetch_step(
-                    box.images.count * box.rows.count * box.columns.count, job.tile_rows
-                )
+                pixels = box.images.count * box.rows.count * box.columns.count
+                strip.ahead_step_bytes = prefetch_step(pixels, job.tile_rows)
+                if job.gather.blocks:
+                    _gather(job, operands, pixels)
             first, end = box.filters.start, box.filters.start + box.filters.count
             while first < end:
                 last = min(first - first % job.pass_filters + job.pass_filters, end)
                 if not job.passes_span_groups:
                     last = min(last, first - first % job.group_filters + job.group_filters)
-                strip.columns = last - first
-                strip.spare = (
-                    job.results.stored_filters - last if last == job.results.boxes.filters.size else 0
-                )
-                aim(strip, operands, origin, first)
-                if is_staged(job.results):
-                    strip.out = stage
+                aim_at_filters(strip, job, operands, first, last - first)
                 _run_pass(job, operands, strip, regions, region_count, first)
                 if is_staged(job.results):
-                    deliver(job, box, stage, operands.out, first, last - first)
+                    deliver(job, box, operands, first, last - first)
                 first = last
 
     return routine(convolve_boxes)

@@ -1,6 +1,7 @@
 """What happens to a tile's sums before they are stored: scale, bias, residual and activation."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from numba_kernels.kernels.elementwise import Stream
@@ -10,7 +11,7 @@ from numba_kernels.simd.bridge import invoke
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import Variable, either, repeat, when
 from numba_kernels.simd.pointer import Pointer, stack
-from numba_kernels.simd.value import Value, index
+from numba_kernels.simd.value import Value, constant, index
 from shapes.target import BLOCK
 
 RowOffset = Callable[[Value | int, str], Value]
@@ -20,7 +21,7 @@ RowOffset = Callable[[Value | int, str], Value]
 class Sums:
     """A tile in registers, of which the first `height` rows count."""
 
-    def __init__(self, vectors: Sequence[Sequence[Value]], height: Value) -> None:
+    def __init__(self, vectors: Sequence[Sequence[Value]], height: Value | int) -> None:
         self.rows = [[Variable(vector) for vector in row] for row in vectors]
         self.height = height
         self.dtype, self.lanes = vectors[0][0].dtype, vectors[0][0].lanes
@@ -29,17 +30,23 @@ class Sums:
     def live(self) -> Iterator[tuple[int, int, Variable]]:
         """(row, first column, vector), each under a test that the row counts."""
         for r, row in enumerate(self.rows):
-            with when(self.height > (r or -1)):
+            with when(self.height > r) if r and isinstance(self.height, Value) else nullcontext():
                 for v, vector in enumerate(row):
                     yield r, v * self.lanes, vector
+
+    def set(self, vectors: Sequence[Sequence[Value]]) -> None:
+        for variables, values in zip(self.rows, vectors, strict=True):
+            for variable, value in zip(variables, values, strict=True):
+                variable.value = value
 
     def apply(self, formula: Callable[[Value], Value]) -> None:
         for row in self.rows:
             for vector in row:
                 vector.value = formula(vector.value)
 
-    def spill(self) -> Pointer:
-        memory = stack(self.dtype, len(self.rows) * self.columns)
+    def spill(self, memory: Pointer | None = None) -> Pointer:
+        if memory is None:
+            memory = stack(self.dtype, len(self.rows) * self.columns)
         for i, vector in enumerate(vector for row in self.rows for vector in row):
             (memory + i * self.lanes).store(vector.value)
         return memory
@@ -73,15 +80,25 @@ def _add(sums: Sums, strip: Any, role: str, stored: str, offset: RowOffset) -> N
             add_all(lambda row, column: row.load())
 
 
-def _activate(sums: Sums, epilogue: Any) -> None:
+def _clamp(sums: Sums, epilogue: Any) -> None:
     with when(epilogue.clamps):
         sums.apply(activator("clip", epilogue.parameters, sums.dtype))
+
+
+def _activate(sums: Sums, epilogue: Any) -> None:
     with when(epilogue.activate.as_integer()):
         memory, streams = sums.spill(), stack(Stream, 2)
         for stream in (streams[0], streams[1]):
             stream.start, stream.row_step, stream.moves = memory, 0, 1
-        invoke(epilogue.activate, streams, index(1), sums.height * sums.columns, epilogue.parameters)
+        invoke(epilogue.activate, streams, index(1), index(sums.height * sums.columns), epilogue.parameters)
         sums.reload(memory)
+
+
+def _store_whole(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
+    start = strip.out.cast(stored)
+    places = {column: _place(start, strip.epilogue.out, column) for column in range(0, sums.columns, sums.lanes)}
+    for r, column, vector in sums.live():
+        (places[column] + offset(r, "out")).store(vector.value)
 
 
 def _store(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
@@ -89,9 +106,7 @@ def _store(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
     last = sums.columns - sums.lanes
     with either(columns.equals(sums.columns)) as (whole, part):
         with whole:
-            places = {column: _place(start, steps, column) for column in range(0, sums.columns, sums.lanes)}
-            for r, column, vector in sums.live():
-                (places[column] + offset(r, "out")).store(vector.value)
+            _store_whole(sums, strip, stored, offset)
         with part:
             memory = sums.spill()
             for row in repeat(sums.height):
@@ -99,9 +114,50 @@ def _store(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
                 for column in range(0, last, sums.lanes):
                     _place(target, steps, column).store((source + column).load(sums.lanes))
                 _place(target, steps, last).store((source + last).load(sums.lanes), columns - last)
+
+
+def clear_spare_lanes(strip: Any, stored: str, height: Value, offset: RowOffset) -> None:
     with when(strip.spare):
-        for row in repeat(sums.height):
-            zero_run(_place(start + offset(row, "out"), steps, last) + (columns - last), strip.spare)
+        columns, last = strip.columns, (strip.columns - 1) // BLOCK
+        first = strip.out.cast(stored) + last * strip.epilogue.out.block_step + (columns - last * BLOCK)
+        for row in repeat(height):
+            zero_run(first + offset(row, "out"), strip.spare)
+
+
+def is_simple(strip: Any, columns: int) -> Value:
+    """Whether `finish_simply` can stand in for `finish`, as it can for most layers of a network."""
+    epilogue = strip.epilogue
+    bias, residual = epilogue.bias, epilogue.residual
+    unusual = (bias.present & bias.by_row) | (residual.present & (residual.moves ^ 1))
+    unusual = unusual | epilogue.scaled | epilogue.activate.as_integer()
+    return unusual.equals(0) & strip.columns.equals(columns)
+
+
+def simple_bias(strip: Any, stored: str, dtype: str, lanes: int, vectors: int) -> Pointer:
+    """The bias of every row in a simple strip, or zeros."""
+    memory, steps, start = stack(dtype, lanes * vectors), strip.epilogue.bias, strip.bias.cast(stored)
+    for column in range(0, lanes * vectors, lanes):
+        (memory + column).store(constant(0, dtype, lanes))
+        with when(steps.present), either(steps.moves) as (moving, single):
+            with moving:
+                (memory + column).store(_place(start, steps, column).load(lanes, strip.columns - column))
+            with single:
+                (memory + column).store(start.load().spread(lanes))
+    return memory
+
+
+def finish_simply(sums: Sums, strip: Any, stored: str, offset: RowOffset, bias: Pointer) -> None:
+    """Whole vectors, one bias for all rows, and no call: few tests and no spills."""
+    epilogue, residual = strip.epilogue, strip.residual.cast(stored)
+    with when(epilogue.bias.present):
+        for _, column, vector in sums.live():
+            vector.value += (bias + column).load(sums.lanes)
+    with when(epilogue.residual.present):
+        for r, column, vector in sums.live():
+            place = _place(residual, epilogue.residual, column) + offset(r, "residual")
+            vector.value += convert(place.load(sums.lanes), sums.dtype)
+    _clamp(sums, epilogue)
+    _store_whole(sums, strip, stored, offset)
 
 
 def finish(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
@@ -112,5 +168,6 @@ def finish(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
         sums.apply(lambda vector: vector * scale)
     _add(sums, strip, "bias", stored, offset)
     _add(sums, strip, "residual", stored, offset)
+    _clamp(sums, epilogue)
     _activate(sums, epilogue)
     _store(sums, strip, stored, offset)

@@ -8,7 +8,7 @@ from numba import njit, prange
 from numba_kernels.kernels.cursor import advance, new_counters, new_offsets, part_size, seek, turn_count
 from numba_kernels.kernels.program import Operands, run_share
 from numba_kernels.kernels.reorder import copy_matrix
-from numba_kernels.kernels.strip import aim, as_rows, new_strip, prefetch_step, set_loop, set_row, start_strip
+from numba_kernels.kernels.strip import aim, as_rows, new_strip, prefetch_step, set_line, set_row, start_strip
 from numba_kernels.runtime.compiler import OPTIONS, Routine, helper
 from numba_kernels.simd.bridge import address, cast_to, invoke, routine, traced
 from numba_kernels.simd.convert import convert
@@ -63,20 +63,20 @@ def _run_passes(
 ) -> None:
     """One chunk of the depth, for each pass of a task's columns."""
     steps = depth // job.depth_unit if job.is_dot else (depth + job.depth_unit - 1) // job.depth_unit
-    strip.last_depth, strip.dot_tail = steps, depth % job.depth_unit
+    strip.dot_tail = depth % job.depth_unit
     strip.partial = operands.scratch + job.partial_at
     done = 0
     while done < columns:
         strip.columns = min(job.pass_columns, columns - done)
         if first_column + done < job.b_packed_from:
             strip.b = b
-            set_loop(strip.depth, steps, job.a_step, job.b_step)
+            set_line(strip, steps, job.a_step, job.b_step)
         else:
             strip.b = operands.scratch + job.b_packer.at
             copy_matrix(
                 job.b_packer.copy, job.b_packer.steps, b, strip.b, depth, strip.columns, job.pass_columns
             )
-            set_loop(strip.depth, steps, job.a_step, job.pass_columns)
+            set_line(strip, steps, job.a_step, job.pass_columns)
         aim(strip, operands, offsets, done)
         b += job.b_pass * job.b_item_bytes
         done += strip.columns

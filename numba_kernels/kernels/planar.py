@@ -58,12 +58,12 @@ def build_planar(dtype: str) -> Routine:
         box, strip, offsets = new_box(), new_strip(), new_offsets()
         stage, taps = typed(operands.scratch + job.stage_at), job.height.kernel * job.width.kernel
         start_strip(strip, job.epilogue)
-        set_loop(strip.middle, job.group_channels, job.stage_channel, taps)
-        set_loop(strip.inner, job.height.kernel, job.height.dilation * job.stage_row, job.width.kernel)
+        set_loop(strip.outer, job.group_channels, job.stage_channel, taps)
+        set_loop(strip.middle, job.height.kernel, job.height.dilation * job.stage_row, job.width.kernel)
         set_loop(
-            strip.depth, job.width.kernel, job.width.dilation if job.width.stride == 1 else job.stage_copy, 1
+            strip.steps, job.width.kernel, job.width.dilation if job.width.stride == 1 else job.stage_copy, 1
         )
-        strip.rows, strip.a, strip.last_depth = as_rows(operands.scratch), stage, job.width.kernel
+        strip.rows, strip.a = as_rows(operands.scratch), stage
         listed_rows = listed_columns = 0
         for task in range(start, stop):
             locate(box, job.boxes, task)

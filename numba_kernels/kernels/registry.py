@@ -19,6 +19,7 @@ _MODULES = {
     "pair_matrix": "reorder",
     "tile": "tile",
     "window": "convolution",
+    "depthwise": "depthwise",
     "planar": "planar",
     "winograd": "winograd",
     "winograd_weights": "winograd",

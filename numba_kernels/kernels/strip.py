@@ -6,6 +6,7 @@ from typing import Any
 from numba_kernels.runtime.compiler import helper
 from numba_kernels.simd.bridge import cast_to, on_stack, traced
 from numba_kernels.simd.pointer import Pointer
+from numba_kernels.simd.value import where
 from shapes.plan import LINE_BYTES
 from shapes.target import BLOCK
 from shapes.tiling import Epilogue
@@ -39,10 +40,10 @@ class Strip:
     out: Pointer
     outer: Loop
     middle: Loop
-    inner: Loop
-    depth: Loop
-    last_depth: int
-    """The count of `depth` in the last turn of `inner`."""
+    bursts: Loop
+    """Each is 16 unrolled steps along adjacent elements of a. In b they are `steps.b_step` apart."""
+    steps: Loop
+    """Single steps, which follow the bursts in each turn of `middle`."""
     dot_tail: int
     """Lanes of the depth that are left after all the loops of a dot product."""
     dot_column: int
@@ -69,10 +70,19 @@ def set_loop(loop: Any, count: Any, a_step: Any, b_step: Any) -> None:
 
 
 @traced
+def set_line(strip: Any, depth: Any, a_step: Any, b_step: Any) -> None:
+    """A depth that is one evenly spaced line: in bursts if a's elements are adjacent."""
+    bursts = where(a_step.equals(1), depth // BLOCK, 0)
+    set_loop(strip.bursts, bursts, BLOCK, b_step * BLOCK)
+    set_loop(strip.steps, depth - bursts * BLOCK, a_step, b_step)
+
+
+@traced
 def start_strip(strip: Any, epilogue: Any) -> None:
     """One chunk of depth, with no outer loops, no spare lanes and no prefetch."""
-    for loop in (strip.outer, strip.middle, strip.inner):
+    for loop in (strip.outer, strip.middle):
         set_loop(loop, 1, 0, 0)
+    set_loop(strip.bursts, 0, 0, 0)
     strip.resumes = strip.spare = strip.dot_tail = strip.ahead_step_bytes = 0
     strip.finishes = 1
     strip.ahead = strip

@@ -2,28 +2,33 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import Any
 
-from numba_kernels.kernels.epilogue import Sums, finish
+from numba_kernels.kernels.epilogue import (
+    Sums,
+    clear_spare_lanes,
+    finish,
+    finish_simply,
+    is_simple,
+    simple_bias,
+)
 from numba_kernels.kernels.strip import Strip
 from numba_kernels.runtime.compiler import Routine
-from numba_kernels.simd.bridge import routine, traced
+from numba_kernels.simd.bridge import pointer_at, routine, traced
 from numba_kernels.simd.convert import convert
-from numba_kernels.simd.flow import Variable, cases, either, opaque, repeat, when
+from numba_kernels.simd.flow import Variable, cases, either, opaque, times, when
 from numba_kernels.simd.lanes import fold, join, padded
 from numba_kernels.simd.pairs import dot_pairs
-from numba_kernels.simd.pointer import Pointer
-from numba_kernels.simd.value import Value, constant, fma, maximum, where
+from numba_kernels.simd.pointer import Pointer, pick, stack
+from numba_kernels.simd.value import Value, constant, fma, maximum
 from shapes.dtypes import FLOATS, integer_range
 from shapes.target import BLOCK
 from shapes.tiling import DOT_COLUMNS, TileKind
 
 Grid = list[list[Variable]]
 _UNROLL = 4
-# Two units with a latency of four cycles need this many independent sums to stay busy.
-_SUMS_IN_FLIGHT = 8
 
 
 def lowest(dtype: str) -> int | float:
@@ -80,90 +85,142 @@ def _seed(kind: TileKind, lanes: int) -> Value:
     return constant(lowest(kind.dtype) if kind.product == "max" else 0, kind.dtype, lanes)
 
 
-def _accumulate(kind: TileKind, strip: Any, rows: Any, height: int) -> list[list[Value]]:
-    """The sums of `height` rows over the whole depth."""
-    shape, is_dot = kind.shape, kind.product == "dot"
-    registers = height * shape.vectors * max(shape.lanes // kind.register_lanes, 1)
-    unroll = _UNROLL if kind.product in ("outer", "pairs") else 2 if is_dot and registers < 4 else 1
-    # A short tile would wait on its own sums, so it keeps several sets of them.
-    chains = min(1 << (-(-_SUMS_IN_FLIGHT // registers) - 1).bit_length(), unroll) if registers <= 6 else 1
-    grids = [
-        [[Variable(_seed(kind, shape.lanes)) for _ in range(shape.vectors)] for _ in range(height)]
-        for _ in range(chains)
-    ]
-    a_rows = [strip.a.cast(kind.a) + rows[r].a for r in range(height)]
-    b_rows = [
-        strip.b.cast(kind.b) + strip.dot_column * v if v else strip.b.cast(kind.b)
-        for v in range(shape.vectors if is_dot else 1)
-    ]
-    outer, middle, inner = strip.outer, strip.middle, strip.inner
-    a_step, b_step = strip.depth.a_step, strip.depth.b_step
-    a_offset, b_offset, ahead = Variable(0), Variable(0), Variable(0)
+class _Accumulator:
+    """The sums of `height` rows, and the loops that take them through a strip's depth."""
 
-    def step(sums: Grid, count: Value | None = None) -> None:
-        a, b = [row + a_offset.value for row in a_rows], [row + b_offset.value for row in b_rows]
-        if is_dot:
-            _dot_step(kind, sums, a, b, count)
+    def __init__(self, kind: TileKind, strip: Any, rows: Any, height: int) -> None:
+        self.kind, self.strip, shape = kind, strip, kind.shape
+        registers = height * shape.vectors * max(shape.lanes // kind.register_lanes, 1)
+        self.has_bursts = kind.product in ("outer", "pairs") and not kind.taps
+        # A short tile would wait on its own sums, so it keeps several sets of them.
+        chains = 4 if registers <= 2 else 2 if registers <= 6 else 1
+        self.grids = [
+            [[Variable(_seed(kind, shape.lanes)) for _ in range(shape.vectors)] for _ in range(height)]
+            for _ in range(chains if self.has_bursts else 1)
+        ]
+        self.a_rows = [strip.a.cast(kind.a) + rows[r].a for r in range(height)]
+        self.b_rows = [strip.b.cast(kind.b)]
+        if kind.product == "dot":
+            self.b_rows += [self.b_rows[0] + strip.dot_column * v for v in range(1, shape.vectors)]
+        self.a, self.b = Variable(0), Variable(0)
+
+    def _step(self, turn: int = 0, count: Value | None = None) -> None:
+        a, b = [row + self.a.value + turn for row in self.a_rows], [row + self.b.value for row in self.b_rows]
+        sums = self.grids[turn % len(self.grids)]
+        if self.kind.product == "dot":
+            _dot_step(self.kind, sums, a, b, count)
         else:
-            _step(kind, sums, a, b[0])
-        a_offset.value = opaque(a_offset.value + a_step)
-        b_offset.value = opaque(b_offset.value + b_step)
+            _step(self.kind, sums, a, b[0])
 
-    for i in repeat(outer.count):
-        for j in repeat(middle.count):
-            for k in repeat(inner.count):
-                a_offset.value = opaque(i * outer.a_step + j * middle.a_step + k * inner.a_step)
-                b_offset.value = opaque(i * outer.b_step + j * middle.b_step + k * inner.b_step)
-                depth = where((k + 1).equals(inner.count), strip.last_depth, strip.depth.count)
-                for _ in repeat(depth // unroll):
-                    for turn in range(unroll):
-                        step(grids[turn % chains])
-                        for _ in range(shape.vectors if unroll == _UNROLL and turn % 2 else 0):
-                            (strip.ahead + ahead.value).prefetch(level=2)
-                            ahead.value += strip.ahead_step_bytes
-                for _ in repeat(depth % unroll):
-                    step(grids[0])
-    strip.ahead += ahead.value
-    if is_dot:
-        with when(strip.dot_tail):
-            step(grids[0], strip.dot_tail)
-    totals = [
-        [reduce(_combiner(kind), (grid[r][v].value for grid in grids)) for v in range(shape.vectors)]
-        for r in range(height)
-    ]
-    if is_dot:
-        return [[padded([fold(vector, operator.add) for vector in row], DOT_COLUMNS)] for row in totals]
-    return totals
+    def _advance(self, offset: Variable, step: Value | int) -> None:
+        offset.value = opaque(offset.value + step)
+
+    def _turns(self, loop: Any) -> Iterator[None]:
+        """Each turn starts one step on from where the last one started."""
+        a, b = Variable(self.a.value), Variable(self.b.value)
+        for _ in times(loop.count):
+            yield
+            self._advance(a, loop.a_step)
+            self._advance(b, loop.b_step)
+            self.a.value, self.b.value = a.value, b.value
+
+    def _bursts(self, ahead: Variable) -> None:
+        strip = self.strip
+        b_step, ahead_step = strip.steps.b_step, strip.ahead_step_bytes
+        for _ in times(strip.bursts.count):
+            for _ in times(BLOCK // _UNROLL):
+                for turn in range(_UNROLL):
+                    self._step(turn)
+                    self._advance(self.b, b_step)
+                    for _ in range(self.kind.shape.vectors * (turn % 2)):
+                        pointer_at(ahead.value).prefetch(level=2)
+                        self._advance(ahead, ahead_step)
+                self._advance(self.a, _UNROLL)
+            self._advance(self.a, strip.bursts.a_step - BLOCK)
+
+    def _single_steps(self, a_step: Value, b_step: Value) -> None:
+        def take(steps: Iterable[Any]) -> None:
+            for _ in steps:
+                self._step()
+                self._advance(self.a, a_step)
+                self._advance(self.b, b_step)
+
+        count = self.strip.steps.count
+        if not self.kind.taps:
+            return take(times(count))
+        with either(count.equals(self.kind.taps)) as (interior, border):
+            with interior:
+                take(range(self.kind.taps))
+            with border:
+                take(times(count))
+
+    def run(self) -> list[list[Value]]:
+        kind, strip = self.kind, self.strip
+        ahead = Variable(strip.ahead.as_integer())
+        a_step, b_step = strip.steps.a_step, strip.steps.b_step
+        for _ in self._turns(strip.outer):
+            for _ in self._turns(strip.middle):
+                if self.has_bursts:
+                    self._bursts(ahead)
+                self._single_steps(a_step, b_step)
+                if kind.product == "dot":
+                    with when(strip.dot_tail):
+                        self._step(count=strip.dot_tail)
+        if self.has_bursts:
+            strip.ahead = pointer_at(ahead.value)
+        totals = [
+            [reduce(_combiner(kind), (total.value for total in chain)) for chain in zip(*rows, strict=True)]
+            for rows in zip(*self.grids, strict=True)
+        ]
+        if kind.product == "dot":
+            return [[padded([fold(vector, operator.add) for vector in row], DOT_COLUMNS)] for row in totals]
+        return totals
 
 
 def build_tile(kind: TileKind) -> Routine:
     tile_rows = kind.shape.rows
     lanes, vectors = (DOT_COLUMNS, 1) if kind.product == "dot" else (kind.shape.lanes, kind.shape.vectors)
 
+    columns = lanes * vectors
+    prepare_bias = traced(lambda strip: simple_bias(strip, kind.stored, kind.dtype, lanes, vectors))
+    can_finish_simply = traced(lambda strip: is_simple(strip, columns))
+
     @traced
-    def run_tile(strip: Any, first: Any, height: Any) -> None:
+    def run_tile(strip: Any, first: Any, height: Any, simple: Any, bias: Any) -> None:
         rows = strip.rows + first
-        sums = Sums([[_seed(kind, lanes)] * vectors] * tile_rows, height)
+
+        def offset(row: Value | int, role: str) -> Value:
+            return getattr(rows[row], role)
+
+        unfinished = stack(kind.dtype, tile_rows * columns)
         for count in cases(height, range(1, tile_rows + 1)):
-            for variables, values in zip(sums.rows, _accumulate(kind, strip, rows, count), strict=False):
-                for variable, value in zip(variables, values, strict=True):
-                    variable.value = value
-        partial = strip.partial.cast(kind.dtype) + first * sums.columns
-        with when(strip.resumes):
-            for r, column, vector in sums.live():
-                vector.value += (partial + (r * sums.columns + column)).load(lanes)
-        with either(strip.finishes) as (last, earlier):
-            with last:
-                finish(sums, strip, kind.stored, lambda r, role: getattr(rows[r], role))
-            with earlier:
+            sums = Sums(_Accumulator(kind, strip, rows, count).run(), count)
+            partial = strip.partial.cast(kind.dtype) + first * columns
+            with when(strip.resumes):
                 for r, column, vector in sums.live():
-                    (partial + (r * sums.columns + column)).store(vector.value)
+                    vector.value += (partial + (r * columns + column)).load(lanes)
+            with either(simple) as (now, later):
+                with now:
+                    finish_simply(sums, strip, kind.stored, offset, bias)
+                with later:
+                    sums.spill(pick(strip.finishes.differs(0), unfinished, partial))
+        with when(strip.finishes.differs(0) & (simple ^ 1)):
+            sums = Sums([[_seed(kind, lanes)] * vectors] * tile_rows, height)
+            sums.reload(unfinished)
+            finish(sums, strip, kind.stored, offset)
+
+    @traced
+    def clear_spare(strip: Any) -> None:
+        clear_spare_lanes(strip, kind.stored, strip.row_count, lambda row, role: strip.rows[row].out)
 
     def run_strip(strip: Strip) -> None:
+        simple, bias = strip.finishes != 0 and can_finish_simply(strip), prepare_bias(strip)
         # Leftover rows are shared out, 49 as 4 x 6 + 5 x 5, since a very short tile is slow.
         tiles = (strip.row_count + tile_rows - 1) // tile_rows
         height, taller = strip.row_count // tiles, strip.row_count % tiles
         for tile in range(tiles):
-            run_tile(strip, tile * height + min(tile, taller), height + (tile < taller))
+            run_tile(strip, tile * height + min(tile, taller), height + (tile < taller), simple, bias)
+        if strip.finishes:
+            clear_spare(strip)
 
     return routine(run_strip)

@@ -4,18 +4,17 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numba_kernels.kernels.box import deliver, is_staged, locate, new_box, pixel_offsets, stage_position
-from numba_kernels.kernels.cursor import clear, new_offsets
-from numba_kernels.kernels.epilogue import Sums, finish
+from numba_kernels.kernels.box import aim_at_filters, deliver, is_staged, locate, new_box, patch_offsets
+from numba_kernels.kernels.epilogue import Sums, clear_spare_lanes, finish, finish_simply, is_simple
 from numba_kernels.kernels.program import Operands
-from numba_kernels.kernels.strip import aim, as_rows, new_strip, prefetch_step, set_loop, set_row, start_strip
+from numba_kernels.kernels.strip import as_rows, new_strip, prefetch_step, set_line, set_row, start_strip
 from numba_kernels.kernels.winograd_transforms import transform_input, transform_output, transform_weight
 from numba_kernels.runtime.compiler import Routine, helper
 from numba_kernels.simd.bridge import cast_to, invoke, routine, traced
 from numba_kernels.simd.flow import Variable, either, repeat
 from numba_kernels.simd.lanes import fold
 from numba_kernels.simd.pointer import Pointer, pick, stack
-from numba_kernels.simd.value import Value, at_most, constant, fma, where
+from numba_kernels.simd.value import Value, at_most, constant, fma
 from shapes.conv.winograd import WeightsJob, WinogradJob
 from shapes.target import BLOCK
 
@@ -108,20 +107,9 @@ def _output_transformer(side: int, lanes: int) -> Callable[..., Any]:
                 values = [(points + point_step * (i * size) + first).load(lanes) for i in range(size)]
                 for i, value in enumerate(transform_output(values)):
                     (halfway + j * BLOCK + (i * size * BLOCK + first)).store(value)
-        offsets, staged = new_offsets(), is_staged(direct.results)
-        pixel_offsets(offsets, direct, image, row, column)
-        down, along = direct.height.output, direct.width.output
-        out = where(staged, stage_position(box, image, row, column) * direct.pass_filters, offsets.out)
-        steps = {
-            "out": (
-                out,
-                where(staged, box.columns.count * direct.pass_filters, down.out),
-                where(staged, direct.pass_filters, along.out),
-            ),
-            "residual": (offsets.residual, down.residual, along.residual),
-            "bias": (0, 0, 0),
-        }
+        offsets = patch_offsets(direct, box, image, row, column)
         width = at_most(box.columns.start + box.columns.count - column, side)
+        simple = is_simple(strip, BLOCK) & (strip.epilogue.bias.moves >= strip.epilogue.bias.present)
         poison = Variable(constant(0, "float32", BLOCK))
         for i in repeat(at_most(box.rows.start + box.rows.count - row, side)):
             outputs = transform_output(
@@ -129,11 +117,14 @@ def _output_transformer(side: int, lanes: int) -> Callable[..., Any]:
             )
             poison.value = fma(sum(outputs[1:], outputs[0]), 0.0, poison.value)
 
-            def offset(j: Value | int, role: str, i: Value = i) -> Value:
-                start, row_step, column_step = steps[role]
-                return i * row_step + start + column_step * j
-
-            finish(Sums([[output] for output in outputs], width), strip, "float32", offset)
+            offset = offsets(i, 0)
+            vectors = [[output] for output in outputs]
+            with either(simple & width.equals(side)) as (simply, generally):
+                with simply:
+                    finish_simply(Sums(vectors, side), strip, "float32", offset, strip.bias.cast("float32"))
+                with generally:
+                    finish(Sums(vectors, width), strip, "float32", offset)
+                    clear_spare_lanes(strip, "float32", width, offset)
         return fold(poison.value, operator.add)
 
     return transform_outputs
@@ -169,17 +160,16 @@ def build_winograd(side: int, lanes: int) -> Routine:
 
     def convolve_boxes(job: WinogradJob, operands: Operands, start: int, stop: int) -> None:
         direct, results = job.direct, job.direct.results
-        box, origin, multiplying, finishing = new_box(), new_offsets(), new_strip(), new_strip()
-        rows, stage = as_rows(operands.scratch), operands.scratch + job.stage_at
+        box, multiplying, finishing = new_box(), new_strip(), new_strip()
+        rows = as_rows(operands.scratch)
         inputs, products = (
             _floats(operands.scratch + job.inputs_at),
             _floats(operands.scratch + job.products_at),
         )
-        clear(origin)
         start_strip(finishing, results.epilogue)
         start_strip(multiplying, job.products)
-        set_loop(multiplying.depth, direct.group_channels, 1, direct.pass_filters)
-        multiplying.rows, multiplying.last_depth = rows, direct.group_channels
+        set_line(multiplying, direct.group_channels, 1, direct.pass_filters)
+        multiplying.rows = rows
         transformed = -1
         for task in range(start, stop):
             locate(box, results.boxes, task)
@@ -211,11 +201,7 @@ def build_winograd(side: int, lanes: int) -> Routine:
             poison = 0.0
             for done in range(0, box.filters.count, BLOCK):
                 first = box.filters.start + done
-                finishing.columns = min(box.filters.count - done, BLOCK)
-                finishing.spare = min(results.stored_filters - first, BLOCK) - finishing.columns
-                aim(finishing, operands, origin, first)
-                if is_staged(results):
-                    finishing.out = stage
+                aim_at_filters(finishing, direct, operands, first, min(box.filters.count - done, BLOCK))
                 source = products + done
                 for image in range(box.images.start, box.images.start + box.images.count):
                     for i in range(down):
@@ -224,7 +210,7 @@ def build_winograd(side: int, lanes: int) -> Routine:
                             poison += transform_outputs(job, finishing, box, source, image, row, column)
                             source += job.product_patch
                 if is_staged(results):
-                    deliver(direct, box, stage, operands.out, first, finishing.columns)
+                    deliver(direct, box, operands, first, finishing.columns)
             if poison != 0:
                 # A NaN or an infinity has been smeared over whole patches.
                 invoke(job.redo, direct, operands, task, task + 1)

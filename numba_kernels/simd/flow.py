@@ -21,6 +21,18 @@ def repeat(count: Value | int) -> Iterator[Value]:
         yield Value(loop.index, "int64")
 
 
+def times(count: Value | int) -> Iterator[None]:
+    """The same without an index, which counts down in one register or none."""
+    left = Variable(index(count))
+    body, done = builder().append_basic_block("times"), builder().append_basic_block("times.done")
+    builder().cbranch((left.value > 0).ir, body, done)
+    builder().position_at_end(body)
+    yield
+    left.value = opaque(left.value - 1)
+    builder().cbranch(left.value.differs(0).ir, body, done)
+    builder().position_at_end(done)
+
+
 def when(condition: Value) -> AbstractContextManager[Any]:
     return builder().if_then(_mask(condition))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from shapes.conv import direct, planar, winograd
+from shapes.conv import depthwise, direct, planar, winograd
 from shapes.conv.problem import Problem
 from shapes.elementwise.loops import contiguous
 from shapes.matmul.choose import emit_product
@@ -69,6 +69,8 @@ def emit_convolution(draft: Draft, problem: Problem, algorithm: str = "direct") 
     if algorithm != "winograd":
         blocked = direct.best_scheme(problem, target)
         candidates.append((blocked.cycles, partial(direct.emit_direct, draft, problem, blocked)))
+        if sliding := depthwise.best_scheme(problem, target):
+            candidates.append((sliding.cycles, partial(depthwise.emit_depthwise, draft, problem, sliding)))
         if rows := planar.best_scheme(problem, target):
             candidates.append((rows.cycles, partial(planar.emit_planar, draft, problem, rows)))
         if cycles := _product_cycles(problem, target):

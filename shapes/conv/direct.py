@@ -42,6 +42,8 @@ _STRIP_CYCLES = 90
 _L3_BYTES_PER_CYCLE = 16
 _MOST_PIXELS = 1024
 _FEW_CHANNELS = 4
+_MOST_UNROLLED = 7
+_GATHER_FROM = 128
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,22 @@ class Results:
 
 
 @dataclass(frozen=True)
+class Gather:
+    """A 1 x 1 layer of many passes first copies its box to scratch, each pixel's channels together.
+
+    In place, a tile reads a few lines from each of many planes, and a stride leaves cache sets unused.
+    """
+
+    blocks: int = 0
+    source_block: int = 0
+    pixel_step: int = 0
+    at: int = 0
+
+
+@dataclass(frozen=True)
 class WindowJob:
     results: Results
+    gather: Gather
     height: Slide
     width: Slide
     group_channels: int
@@ -116,7 +132,7 @@ class Scheme:
     cycles: float
 
 
-def _reads_in_place(problem: Problem, kind: TileKind) -> bool:
+def reads_in_place(problem: Problem, kind: TileKind) -> bool:
     x = problem.x
     if x.dtype != kind.a:
         return False
@@ -127,6 +143,15 @@ def _reads_in_place(problem: Problem, kind: TileKind) -> bool:
 
 def writes_in_place(out: View) -> bool:
     return out.blocked or out.strides[1] == 1 or out.shape[1] == 1
+
+
+def _taps_innermost(problem: Problem) -> bool:
+    return problem.group_channels <= min(_FEW_CHANNELS, problem.width.kernel)
+
+
+def _unrolled_taps(problem: Problem) -> int:
+    steps = problem.width.kernel if _taps_innermost(problem) else problem.channels
+    return steps if 1 < steps <= _MOST_UNROLLED else 0
 
 
 def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
@@ -151,6 +176,7 @@ def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
         ]
     dense = outer_tile(target, stored, min(dense.shape.vectors, ceil_div(problem.filters, BLOCK)))
     if problem.channels <= _FEW_CHANNELS:
+        dense = replace(dense, taps=_unrolled_taps(problem))
         return [
             ("conv.few_channels", f"reads the {problem.channels} input channels as they lie, unpadded", dense)
         ]
@@ -217,13 +243,13 @@ def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: Ti
     boxes, total = best_boxes(
         problem.out.shape, most_pixels, problem.filters, kind.columns, target.cores, cycles
     )
-    total += layout_cycles(problem, _reads_in_place(problem, kind))
+    total += layout_cycles(problem, reads_in_place(problem, kind))
     return Scheme(kernel, reason, kind, boxes, total)
 
 
-def layout_cycles(problem: Problem, reads_in_place: bool) -> float:
+def layout_cycles(problem: Problem, in_place: bool) -> float:
     """The cost of getting channels into the lanes and out again."""
-    copied = 0 if reads_in_place else replace(problem.x, blocked=True).storage().size
+    copied = 0 if in_place else replace(problem.x, blocked=True).storage().size
     copied += 0 if writes_in_place(problem.out) else problem.pixels * max(problem.filters, 4)
     packed = problem.weight.size if problem.weight and not problem.weight.constant else 0
     return copied * REORDER_CYCLES + packed * _PACK_CYCLES
@@ -286,7 +312,7 @@ def window_job(
     """The job for a prepared problem, and the scratch that a worker needs."""
     x, out, dot = problem.x, problem.out, kind.product == "dot"
     (image, *outputs), out_columns, delivery = _output_axes(problem, boxes, kind.columns)
-    bias, residual = Columns.along(problem.bias, 1), Columns.along(problem.residual, 1)
+    bias, residual = replace(Columns.along(problem.bias, 1), by_row=False), Columns.along(problem.residual, 1)
     epilogue = make_epilogue(out.dtype, out_columns, bias, residual, problem.activation)
     weight_pass, weight_channel, *weight_taps = packed.strides[:4] if packed else (0, 0, 0, 0)
     height, width = (
@@ -299,14 +325,20 @@ def window_job(
     # A chunk of one pass's weights should stay in L1 while the tiles of a box use it.
     in_l1 = target.l1_bytes // 2 // (problem.taps * BLOCK * 4) + BLOCK // 2
     chunk = depth if dot else even_chunk(depth, in_l1, BLOCK)
-    order = TAPS_INNERMOST if depth <= min(_FEW_CHANNELS, problem.width.kernel) else CHANNELS_INNERMOST
+    order = TAPS_INNERMOST if _taps_innermost(problem) else CHANNELS_INNERMOST
     regions_at = round_up(boxes.pixels * ROW_BYTES, LINE_BYTES)
     regions = min(boxes.pixels, len(height.bands) * len(width.bands))
     partial_at = regions_at + round_up(regions * REGION_BYTES, LINE_BYTES)
     sums_bytes = round_up(boxes.pixels * kind.columns * dtypes.ITEM_BYTES[kind.dtype], LINE_BYTES)
     cuts_groups = kind.product == "outer" and problem.groups > 1
+    x_block, gather, end = x.strides[1] * (1 if x.blocked else BLOCK), Gather(), partial_at + 2 * sums_bytes
+    if x.blocked and problem.is_pointwise and min(depth, boxes.filters.chunk) >= _GATHER_FROM and problem.groups == 1:
+        blocks = ceil_div(depth, BLOCK)
+        gather, x_block = Gather(blocks, x_block, (blocks | 1) * BLOCK, end), BLOCK
+        end += boxes.pixels * gather.pixel_step * x.item_bytes
     job = WindowJob(
         Results(boxes, image, round_up(problem.filters, BLOCK if out.blocked else 1), epilogue, delivery),
+        gather,
         height,
         width,
         depth,
@@ -315,7 +347,7 @@ def window_job(
         pass_filters=kind.columns,
         channel_chunk=max(chunk, 1),
         order=BLOCKS_INNERMOST if dot else order,
-        x_block=x.strides[1] * (1 if x.blocked else BLOCK),
+        x_block=x_block,
         x_lane=1 if x.blocked else x.strides[1],
         x_item_bytes=x.item_bytes,
         weight_pass=weight_pass,
@@ -330,15 +362,11 @@ def window_job(
         partial_at=partial_at,
         stage_at=partial_at + sums_bytes,
     )
-    return job, job.stage_at + sums_bytes
+    return job, end
 
 
 def _describe(draft: Draft, problem: Problem, kind: TileKind, boxes: Boxes) -> None:
-    border = problem.pixels - problem.interior_pixels
-    draft.note(
-        f"interior: {problem.interior_pixels} pixels on the fast path; "
-        f"border: {border} pixels on the padded path, which skips the taps outside"
-    )
+    draft.note(problem.paths("skips the taps outside"))
     whole, rest = divmod(problem.filters, kind.columns)
     passes = [f"{whole} of {kind.columns}"] * (whole > 0) + [f"1 of {rest}"] * (rest > 0)
     draft.note(f"tile: {kind.shape}, shorter for leftover outputs; filter passes: {' + '.join(passes)}")
@@ -347,7 +375,7 @@ def _describe(draft: Draft, problem: Problem, kind: TileKind, boxes: Boxes) -> N
 
 def emit_direct(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     kind = scheme.kind
-    problem = prepare(draft, problem, kind.a, _reads_in_place(problem, kind))
+    problem = prepare(draft, problem, kind.a, reads_in_place(problem, kind))
     packed = None
     if problem.weight:
         (packed,) = draft.pack(problem.weight, lambda once, weight: (pack_weight(once, weight, kind),))

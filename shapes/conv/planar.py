@@ -117,7 +117,7 @@ def emit_planar(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         boxes.rows.chunk * ceil_div(boxes.columns.chunk, kind.columns) * ROW_BYTES, LINE_BYTES
     )
     scale = 1 / _divisors(problem).pop() if problem.pooling == "sum" else 1
-    addends = Columns.along(bias, 3), Columns.along(residual, 3)
+    addends = replace(Columns.along(bias, 3), by_row=False), Columns.along(residual, 3)
     with written(draft, problem.out, directly=_writes_in_place(problem.out)) as out:
         axes = axes_of(out.shape, bias=bias, residual=residual, out=out)
         image, channel, row, column = (
@@ -162,8 +162,5 @@ def emit_planar(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         )
     reason = "too few channels a group to be worth a reorder: neighbouring pixels take the lanes"
     draft.choose("pool.planar" if problem.pooling else "conv.image_filter", reason)
-    border = problem.pixels - problem.interior_pixels
-    draft.note(
-        f"interior: {problem.interior_pixels} pixels; border: {border} pixels, which read staged padding"
-    )
+    draft.note(problem.paths("reads padding staged beside the image"))
     draft.note(f"{boxes.count} tasks of {boxes.rows.chunk} x {boxes.columns.chunk} pixels")

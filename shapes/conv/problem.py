@@ -62,6 +62,13 @@ class Problem:
     def interior_pixels(self) -> int:
         return self.images * len(self.height.interior) * len(self.width.interior)
 
+    def paths(self, border_path: str) -> str:
+        border = self.pixels - self.interior_pixels
+        return (
+            f"interior: {self.interior_pixels} pixels on the fast path; "
+            f"border: {border} pixels on the padded path, which {border_path}"
+        )
+
     @property
     def is_pointwise(self) -> bool:
         return self.taps == 1 and self.interior_pixels == self.pixels

@@ -9,7 +9,7 @@ from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, round_up
 from shapes.plan import LINE_BYTES, Draft, Spec, spec
 from shapes.target import BLOCK, Target
-from shapes.tiling import ROW_BYTES, Columns, Epilogue, TileKind, make_epilogue, outer_tile, tile_rows_cost
+from shapes.tiling import Columns, Epilogue, TileKind, make_epilogue, outer_tile, tile_rows_cost
 from shapes.view import Shape, View
 
 SIDES = (4, 2)
@@ -55,7 +55,6 @@ class WinogradJob:
     product_point: int
     inputs_at: int
     products_at: int
-    stage_at: int
 
 
 @dataclass(frozen=True)
@@ -166,9 +165,8 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         ceil_div(n, BLOCK) * BLOCK | BLOCK for n in (problem.channels, boxes.filters.chunk)
     )
     input_point, product_point = patches * input_patch | BLOCK, patches * product_patch | BLOCK
-    inputs_at = round_up(patches * ROW_BYTES, LINE_BYTES)
+    inputs_at = direct_bytes
     products_at = inputs_at + point_count * input_point * 4
-    stage_at = products_at + point_count * product_point * 4
     last = kind.for_last_pass(round_up(problem.filters, BLOCK))
     job = WinogradJob(
         direct_job,
@@ -187,7 +185,6 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         product_point=product_point,
         inputs_at=inputs_at,
         products_at=products_at,
-        stage_at=stage_at,
     )
     draft.run(
         "convolution",
@@ -195,7 +192,7 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         job,
         tasks=boxes.count,
         cycles=scheme.cycles,
-        worker_bytes=max(direct_bytes, stage_at + boxes.pixels * kind.columns * 4),
+        worker_bytes=products_at + point_count * product_point * 4,
         x=problem.x,
         y=direct,
         bias=problem.bias,

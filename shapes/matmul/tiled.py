@@ -170,6 +170,11 @@ def _packed_once(draft: Draft, product: Product, kind: TileKind) -> tuple[Nest, 
     return nest_of(replace(product, b=b), joins_depth=not pairs or product.b.shape[-2] % 2 == 0), packed
 
 
+def _columns(nest: Nest, role: str) -> Columns:
+    moves, stack_step, row_step = (getattr(axis, role) for axis in (nest.columns, nest.stack, nest.rows))
+    return Columns(True, moves, BLOCK * moves, by_row=bool(stack_step or row_step))
+
+
 def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
     """`parts` cuts the depth into that many sums, which are stored `parts.out` apart."""
     target, a, b, nest = draft.target, product.a, product.b, nest_of(product)
@@ -216,8 +221,7 @@ def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
         column_axis,
     )
     addends = {"bias": product.bias, "residual": product.residual}
-    moves = {role: getattr(nest.columns, role) for role in addends}
-    bias, residual = (Columns(bool(view), moves[role], BLOCK * moves[role]) for role, view in addends.items())
+    bias, residual = (_columns(nest, role) if view else Columns() for role, view in addends.items())
     last = kind.for_last_pass(columns.size)
     job = ProductJob(
         tasks,
