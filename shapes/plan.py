@@ -14,8 +14,8 @@ SCRATCH, RESULT, FIRST_INPUT = 0, 1, 2
 """A call's buffers, in order. Its packed constants follow its inputs."""
 
 LINE_BYTES = 64
-# Zen 3: a parallel launch costs about 3 us, which is 10,000 cycles.
-PARALLEL_CYCLES = 30_000
+# Zen 3: a parallel launch costs about 2 us, which is 6,000 cycles.
+PARALLEL_CYCLES = 14_000
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from shapes import dtypes
 from shapes.activation import IDENTITY, Activation, Number, Parameters
-from shapes.elementwise.loops import map_loop
+from shapes.elementwise.loops import LoopKind
 from shapes.integers import ceil_div
 from shapes.plan import Spec, spec
 from shapes.target import BLOCK, Target, Tile
@@ -37,7 +37,6 @@ class TileKind:
     hop: int = 1
     taps: int = 0
     """If set, there are no bursts, and a line of this many single steps is unrolled."""
-    knob: str = __import__('dataclasses').field(default_factory=lambda: __import__('os').environ.get('KNOB', ''))
 
     @property
     def dtype(self) -> str:
@@ -130,7 +129,7 @@ def make_epilogue(
 ) -> Epilogue:
     dtype = dtypes.working(stored)
     clamps = activation.formula == "clip"
-    activate = map_loop("identity", [dtype], dtype, activation, dtype) if activation and not clamps else None
+    activate = LoopKind("identity", (dtype,), (1,), dtype, activation.formula, dtype).spec if activation and not clamps else None
     return Epilogue(
         bias,
         residual,

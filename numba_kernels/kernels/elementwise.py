@@ -1,5 +1,6 @@
 """The elementwise family: stage the operands that need it, then run one loop over rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +16,15 @@ from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, routin
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import repeat, when
 from numba_kernels.simd.lanes import permute
-from numba_kernels.simd.pointer import BYTE, Pointer, stack
-from numba_kernels.simd.value import Value, constant
+from numba_kernels.simd.pointer import BYTE, Pointer, fence, stack
+from numba_kernels.simd.value import Value, at_most, constant, index, where
 from shapes.activation import Parameters
-from shapes.dtypes import working
-from shapes.elementwise.loops import DIRECT, MATRIX, MAX_OPERANDS, PIECES, STAGE_ELEMENTS, MapJob
+from shapes.dtypes import ITEM_BYTES, working
+from shapes.elementwise.loops import DIRECT, MATRIX, MAX_OPERANDS, PIECES, STAGE_ELEMENTS, LoopKind, MapJob
 from shapes.elementwise.pieces import PIECE_FIELDS, PIECE_LANES, Pieces
 
 LANES = 16
+_ALIGNED_ROW = 256
 _STAGE_BYTES = (STAGE_ELEMENTS + LANES) * 8
 
 
@@ -36,60 +38,55 @@ def elementwise_kernel(launch: int, operands: int, runs: int, workers: int) -> N
 
 @dataclass
 class Stream:
-    """An operand of the loop. Along a row it is contiguous if `moves` is 1, and one value if that is 0."""
+    """An operand of the loop."""
 
     start: Pointer
     row_step: int
-    moves: int
 
 
-def build_map_loop(
-    formula: str, sources: tuple[str, ...], dtype: str, activation: str, stored: str
-) -> Routine:
+def build_map_loop(kind: LoopKind) -> Routine:
     """The loop takes the result's stream, followed in memory by those of the sources."""
+    result_dtype = working(kind.stored)
+
+    def map_row(out: Pointer, sources: list[Pointer], length: Value, activate: Callable[[Value], Value]) -> None:
+        singles = [None if moves else start.load() for start, moves in zip(sources, kind.moves, strict=True)]
+
+        def vector_at(first: Value, count: Value | None = None) -> Value:
+            if kind.formula == "zero":
+                return constant(0, kind.dtype, LANES)
+            loaded = [(p + first).load(LANES, count) if one is None else one for p, one in zip(sources, singles, strict=True)]
+            result = FORMULAS[kind.formula](*(convert(vector, kind.dtype).spread(LANES) for vector in loaded))
+            return activate(convert(result, result_dtype))
+
+        def map_part(first: Value, count: Value) -> None:
+            with when(count):
+                (out + first).store(vector_at(first, count), count)
+
+        # A long row starts with as much as brings its stores to the start of a vector.
+        head = index(0)
+        if kind.streams or kind.activation in ("identity", "clip"):
+            head = at_most(-out.as_integer() // ITEM_BYTES[kind.stored] % LANES, length)
+            head = head if kind.streams else where(length >= _ALIGNED_ROW, head, 0)
+            map_part(index(0), head)
+        for turn in repeat((length - head) // LANES):
+            first = head + turn * LANES
+            (out + first).stream(vector_at(first)) if kind.streams else (out + first).store(vector_at(first))
+        rest = (length - head) % LANES
+        map_part(length - rest, rest)
 
     @traced
     def map_rows(streams: Any, rows: Any, length: Any, parameters: Any) -> None:
-        activate = activator(activation, parameters, working(stored))
-        typed = [streams[i].start.cast(element) for i, element in enumerate((stored, *sources))]
-        row_steps = [streams[i].row_step for i in range(len(typed))]
-        moves = [streams[i + 1].moves for i in range(len(sources))]
-
-        def compute(vectors: list[Value]) -> Value:
-            if formula == "zero":
-                return constant(0, dtype, LANES)
-            result = FORMULAS[formula](*(convert(vector, dtype) for vector in vectors))
-            return activate(convert(result, working(stored)))
-
+        activate = activator(kind.activation, parameters, result_dtype)
+        starts = [streams[i].start.cast(element) for i, element in enumerate((kind.stored, *kind.sources))]
+        row_steps = [streams[i].row_step for i in range(len(starts))]
         for row in repeat(rows):
-            out, *starts = (start + row * step for start, step in zip(typed, row_steps, strict=True))
-            starts = [_vector_source(start, own) for start, own in zip(starts, moves, strict=True)]
-            for turn in repeat(length // LANES):
-                done = turn * LANES
-                vectors = [(start + done * own).load(LANES) for start, own in zip(starts, moves, strict=True)]
-                (out + done).store(compute(vectors))
-            with when(rest := length % LANES):
-                done = length - rest
-                tails = [
-                    (start + done * own).load(LANES, rest) for start, own in zip(starts, moves, strict=True)
-                ]
-                (out + done).store(compute(tails), rest)
+            out, *sources = (start + row * step for start, step in zip(starts, row_steps, strict=True))
+            map_row(out, sources, length, activate)
 
     def map_loop(streams: Stream, rows: int, length: int, parameters: Parameters) -> None:
         map_rows(streams, rows, length, parameters)
 
     return routine(map_loop)
-
-
-def _vector_source(start: Pointer, moves: Value) -> Pointer:
-    """Spread a single value over a vector in memory, so that one loop serves every mix of operands."""
-    spread = stack(start.element, LANES)
-    chosen = stack(Pointer)
-    chosen[0] = start
-    with when(moves.equals(0)):
-        spread.store(start.load().spread(LANES))
-        chosen[0] = spread
-    return chosen[0].cast(start.element)
 
 
 def build_gather_pieces(dtype: str) -> Routine:
@@ -116,6 +113,9 @@ def build_gather_pieces(dtype: str) -> Routine:
     return routine(gather_pieces)
 
 
+_fence = traced(fence)
+
+
 def build_map() -> Routine:
     new_streams, new_staged = on_stack(Stream, MAX_OPERANDS + 1), on_stack("int64", 2 * MAX_OPERANDS)
     new_stages = on_stack(BYTE, (MAX_OPERANDS + 1) * _STAGE_BYTES)
@@ -127,11 +127,11 @@ def build_map() -> Routine:
         seek(job.axes, counters, offsets, start)
         streams[0].row_step = job.out.row_step
         for i in range(len(job.sources)):
-            streams[i + 1].row_step, streams[i + 1].moves = job.sources[i].row_step, job.sources[i].moves
+            streams[i + 1].row_step = job.sources[i].row_step
             staged[2 * i] = 0
         for _ in range(start, stop):
-            rows = part_size(job.rows, counters[len(job.axes) - 2])
-            length = part_size(job.run, counters[len(job.axes) - 1])
+            rows = part_size(job.rows, counters[job.row_axis])
+            length = part_size(job.run, counters[job.row_axis + 1])
             for i in range(len(job.sources)):
                 access, stage = job.sources[i], stages + (i + 1) * _STAGE_BYTES
                 source = as_pointers(operands)[i] + as_integers(offsets)[i + 1] * access.item_bytes
@@ -154,5 +154,7 @@ def build_map() -> Routine:
             if job.out.mode == MATRIX:
                 copy_matrix(job.out.stager, job.out.steps, stages, out, rows, length, 0)
             advance(job.axes, counters, offsets)
+        if job.streams:
+            _fence()
 
     return routine(map_runs)

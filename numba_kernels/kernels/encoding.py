@@ -4,6 +4,8 @@ import struct
 from array import array
 from typing import Any, get_origin
 
+import numpy as np
+
 from numba_kernels.kernels.registry import code_for
 from numba_kernels.simd.pointer import WORD_BYTES, Pointer, is_record, layout
 
@@ -11,11 +13,11 @@ _WORD_MASK = 2**64 - 1
 
 
 class Encoded:
-    """A record and the tables that it points to. `address` is valid while this object lives."""
+    """A record and the tables that it points to. `words` is valid while this object lives."""
 
     def __init__(self, record: Any) -> None:
         self._blocks: list[array[int]] = []
-        self.address = self._keep(self._words(record))
+        self.words = np.array(self._words(record), np.uint64)
 
     def _keep(self, words: list[int] | bytes) -> int:
         self._blocks.append(array("Q", words))

@@ -89,7 +89,7 @@ def _activate(sums: Sums, epilogue: Any) -> None:
     with when(epilogue.activate.as_integer()):
         memory, streams = sums.spill(), stack(Stream, 2)
         for stream in (streams[0], streams[1]):
-            stream.start, stream.row_step, stream.moves = memory, 0, 1
+            stream.start, stream.row_step = memory, 0
         invoke(epilogue.activate, streams, index(1), index(sums.height * sums.columns), epilogue.parameters)
         sums.reload(memory)
 

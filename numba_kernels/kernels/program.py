@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numba_kernels.runtime.compiler import Routine, helper
+from numba_kernels.runtime.threads import Pool
 from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, pointer_at, routine, traced
 from numba_kernels.simd.pointer import Pointer
 from shapes.axes import ROLES
@@ -53,11 +54,22 @@ class Extent:
 
 
 @dataclass(frozen=True)
+class Python:
+    """Addresses in CPython's API."""
+
+    release_gil: int
+    take_gil: int
+    make_int: int
+
+
+@dataclass(frozen=True)
 class StepRecord:
     launches: tuple[Launch, ...]
     shared_bytes: int
     result: Extent
     inputs: tuple[Extent, ...]
+    pool: Pool
+    python: Python
 
 
 _new_operands = on_stack(Operands)
@@ -66,9 +78,24 @@ _ROLE_COUNT = len(ROLES)
 
 
 @traced
-def _data(arrays: Any, buffer: Any) -> Any:
-    array = (arrays + _TUPLE_ITEMS_BYTES).cast(Pointer)[buffer]
+def _array_data(array: Any) -> Any:
     return (array + _ARRAY_DATA_BYTES).cast(Pointer)[0]
+
+
+@traced
+def _data(arrays: Any, buffer: Any) -> Any:
+    return _array_data((arrays + _TUPLE_ITEMS_BYTES).cast(Pointer)[buffer])
+
+
+@traced
+def _mark_busy(pool: Any) -> Any:
+    """Whether it was free."""
+    return pointer_at(pool.busy).cast("int64").exchange(1).equals(0)
+
+
+@traced
+def _mark_free(pool: Any) -> None:
+    pointer_at(pool.busy).cast("int64").exchange(0)
 
 
 @helper
@@ -82,29 +109,38 @@ def run_share(launch_address: int, operands_address: int, start: int, stop: int,
 
 
 def build_run_program() -> Routine:
-    def run_program(step: StepRecord, arrays: Pointer, workers: int) -> int:
+    as_step = cast_to(StepRecord)
+
+    def run_program(record: Pointer, arrays: Pointer) -> int:
+        """A method of the array that holds a step's record. It takes the call's buffers as its arguments."""
+        step = as_step(_array_data(record))
+        result = step.result
         for i in range(len(step.inputs)):
             source = step.inputs[i]
             gap = address(_data(arrays, source.buffer)) - address(_data(arrays, RESULT))
-            touches = (
-                step.result.low_bytes - source.high_bytes < gap < step.result.high_bytes - source.low_bytes
-            )
+            touches = result.low_bytes - source.high_bytes < gap < result.high_bytes - source.low_bytes
             if touches and not (gap == 0 and source.may_be_result):
-                return OVERLAPS
+                return invoke(step.python.make_int, OVERLAPS)
+        thread = invoke(step.python.release_gil)
+        workers = 1
+        if step.pool.most_workers > 1:
+            workers = min(invoke(step.pool.count_workers) & 0xFFFFFFFF, step.pool.most_workers)
+        threaded = workers > 1 and _mark_busy(step.pool)
         operands = _new_operands()
+        operands.scratch = _data(arrays, SCRATCH) + step.shared_bytes
         for i in range(len(step.launches)):
             launch = step.launches[i]
             for role in range(_ROLE_COUNT):
                 place = launch.places[role]
-                found = (
-                    _data(arrays, place.buffer) + place.offset_bytes if place.buffer >= 0 else pointer_at(0)
-                )
+                found = _data(arrays, place.buffer) + place.offset_bytes if place.buffer >= 0 else pointer_at(0)
                 _as_pointers(operands)[role] = found
-            operands.scratch = _data(arrays, SCRATCH) + step.shared_bytes
-            if launch.kernel and workers > 1:
+            if threaded and launch.kernel:
                 invoke(launch.kernel, launch, operands, launch.tasks, min(workers, launch.tasks))
             else:
                 invoke(launch.body, launch.job, operands, 0, launch.tasks)
-        return 0
+        if threaded:
+            _mark_free(step.pool)
+        invoke(step.python.take_gil, thread)
+        return invoke(step.python.make_int, 0)
 
     return routine(run_program)

@@ -8,19 +8,35 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.kernels.encoding import Encoded
-from numba_kernels.kernels.program import Extent, Launch, Place, StepRecord
+from numba_kernels.kernels.program import Extent, Launch, Place, Python, StepRecord
 from numba_kernels.kernels.registry import code_for, parallel_kernel_for
 from numba_kernels.runtime import memory, threads
 from shapes.plan import RESULT, Phase, Program, spec
 
 NO_SCRATCH = np.empty(0, np.uint8)
-# A CFUNCTYPE call releases the GIL. The caller's tuple keeps the arrays alive.
-_Entry = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_void_p, ctypes.py_object, ctypes.c_ssize_t)
+_METH_VARARGS = 1
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def _api(name: str) -> int:
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+
+
+_PYTHON = Python(_api("PyEval_SaveThread"), _api("PyEval_RestoreThread"), _api("PyLong_FromSsize_t"))
+_bind_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    _api("PyCFunction_NewEx")
+)
 
 
 @cache
-def _entry() -> Callable[[int, tuple[Any, ...], int], int]:
-    return _Entry(code_for(spec("run_program")))
+def _method() -> int:
+    """The entry as a builtin method, which costs a tenth of a ctypes call. Its definition is never freed."""
+    definition = _MethodDef(b"step", code_for(spec("run_program")), _METH_VARARGS, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+    return ctypes.addressof(definition)
 
 
 def _launch(phase: Phase, threaded: bool) -> Launch:
@@ -31,49 +47,36 @@ def _launch(phase: Phase, threaded: bool) -> Launch:
 
 
 class Step:
-    """It checks nothing but overlap: the arrays must be those that the program was planned for."""
+    """`entry(scratch, result, *inputs, *packed)` returns nonzero, having run nothing, if the result overlaps.
+
+    It checks nothing else: the arrays must be those that the program was planned for, the scratch must have
+    `scratch_bytes`, and the caller must hold the step itself until the call returns.
+    """
 
     def __init__(self, program: Program, result: Extent | None = None, inputs: Sequence[Extent] = ()) -> None:
-        self._program = program
-        self._extents = result or Extent(RESULT, 0, 0), tuple(inputs)
-        self._parallel = any(phase.parallel for phase in program.phases)
-        self._worker_bytes = max((phase.worker_bytes for phase in program.phases), default=0)
-        self._records: dict[bool, Encoded] = {}
-        self.entry = _entry()
-        self.address = self._address(threaded=False)
-        self.is_light = not (self._parallel or self._worker_bytes or program.scratch_bytes)
-        """If so, `entry(address, (NO_SCRATCH, *arrays), 1)` is all that `run` does."""
+        pool = threads.pool() if any(phase.parallel for phase in program.phases) else threads.Pool()
+        launches = tuple(_launch(phase, pool.most_workers > 1) for phase in program.phases)
+        self.scratch_bytes = program.scratch_bytes + max(
+            (phase.worker_bytes * min(phase.tasks, pool.most_workers if phase.parallel else 1) for phase in program.phases),
+            default=0,
+        )
+        result = result or Extent(RESULT, 0, 0)
+        self._record = Encoded(StepRecord(launches, program.scratch_bytes, result, tuple(inputs), pool, _PYTHON))
+        self.entry: Callable[..., int] = _bind_method(_method(), self._record.words, None)
 
-    def _address(self, threaded: bool) -> int:
-        if threaded not in self._records:
-            launches = tuple(_launch(phase, threaded) for phase in self._program.phases)
-            record = StepRecord(launches, self._program.scratch_bytes, *self._extents)
-            self._records.setdefault(threaded, Encoded(record))
-        return self._records[threaded].address
-
-    def _run(self, arrays: tuple[Any, ...], workers: int, kept: np.ndarray | None) -> int:
-        address = self._address(workers > 1)
-        if kept is not None:
-            return self.entry(address, (kept, *arrays), workers)
-        scratch = memory.borrow_scratch(self._program.scratch_bytes + workers * self._worker_bytes)
-        status = self.entry(address, (scratch, *arrays), workers)
+    def run(self, arrays: Sequence[Any]) -> int:
+        """The same, with scratch borrowed for the call."""
+        if not self.scratch_bytes:
+            return self.entry(NO_SCRATCH, *arrays)
+        scratch = memory.borrow_scratch(self.scratch_bytes)
+        status = self.entry(scratch, *arrays)
         memory.give_back(scratch)
         return status
-
-    def run(self, arrays: tuple[Any, ...], kept: np.ndarray | None = None) -> int:
-        """Take the result, the inputs and the packed constants. Nonzero: they overlap, and nothing ran."""
-        workers = threads.available_workers() if self._parallel else 1
-        if workers > 1 and threads.pool_lock.acquire(False):
-            try:
-                return self._run(arrays, workers, kept)
-            finally:
-                threads.pool_lock.release()
-        return self._run(arrays, 1, kept)
 
 
 def run_packing(program: Program, source: np.ndarray) -> np.ndarray:
     """The packed form of a constant, which is the scratch of its program."""
-    assert not any(phase.worker_bytes for phase in program.phases)
-    packed = memory.aligned_bytes(program.scratch_bytes)
-    Step(program).run((None, source), packed)
+    step = Step(program)
+    packed = memory.aligned_bytes(step.scratch_bytes)
+    step.entry(packed, None, source)
     return packed

@@ -22,7 +22,7 @@ from numba_kernels.simd.flow import Variable, cases, either, opaque, times, when
 from numba_kernels.simd.lanes import fold, join, padded
 from numba_kernels.simd.pairs import dot_pairs
 from numba_kernels.simd.pointer import Pointer, pick, stack
-from numba_kernels.simd.value import Value, constant, fma, maximum
+from numba_kernels.simd.value import Value, constant, fma, running_maximum
 from shapes.dtypes import FLOATS, integer_range
 from shapes.target import BLOCK
 from shapes.tiling import DOT_COLUMNS, TileKind
@@ -78,7 +78,7 @@ def _dot_step(
 
 
 def _combiner(kind: TileKind) -> Callable[[Value, Value], Value]:
-    return maximum if kind.product == "max" else operator.add
+    return running_maximum if kind.product == "max" else operator.add
 
 
 def _seed(kind: TileKind, lanes: int) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from numba_kernels.kernels.program import Extent
-from numba_kernels.kernels.step import NO_SCRATCH, Step
+from numba_kernels.kernels.step import Step
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.weights import Weights
@@ -166,8 +166,7 @@ class Operator:
             raise ValueError(f"{self.name}: out is read-only.")
         for position, name, program in prepared.packings:
             arrays.append(operands[position].packed(name, program))
-        step = prepared.step
-        if step.entry(step.address, (NO_SCRATCH, *arrays), 1) if step.is_light else step.run(tuple(arrays)):
+        if prepared.step.run(arrays):
             return self._call_through_copy(operands, out, options)
         return out
 

@@ -51,36 +51,17 @@ def _binary(name: str, formula: str) -> Binary:
         if axis is not None or activation is not None:
             return operator((x, y), out, {"axis": axis, "activation": activation})
         if type(x) is ndarray and type(y) is ndarray:
-            # The operator's own look-up, unrolled: on small arrays its loop would be a third of the call.
+            # The operator's own look-up, unrolled: on small arrays its loop would be half of the call.
             if out is None:
-                prepared = steps.get(
-                    (operator, None, None, x.shape, x.strides, x.dtype, y.shape, y.strides, y.dtype)
-                )
-                if prepared and prepared.small and (step := prepared.step).is_light:
-                    out = np.empty(prepared.shape, prepared.dtype)
-                    step.entry(step.address, (NO_SCRATCH, out, x, y), 1)
+                key: tuple[Any, ...] = operator, None, None, x.shape, x.strides, x.dtype, y.shape, y.strides, y.dtype
+                if (prepared := steps.get(key)) and not prepared.step.scratch_bytes:
+                    out = prepared.allocate()
+                    prepared.step.entry(NO_SCRATCH, out, x, y)
                     return out
             elif type(out) is ndarray and out.flags.writeable:
-                prepared = steps.get(
-                    (
-                        operator,
-                        None,
-                        out.shape,
-                        out.strides,
-                        out.dtype,
-                        x.shape,
-                        x.strides,
-                        x.dtype,
-                        y.shape,
-                        y.strides,
-                        y.dtype,
-                    )
-                )
-                if (
-                    prepared
-                    and (step := prepared.step).is_light
-                    and not step.entry(step.address, (NO_SCRATCH, out, x, y), 1)
-                ):
+                key = operator, None, out.shape, out.strides, out.dtype, x.shape, x.strides, x.dtype, y.shape, y.strides, y.dtype
+                step = (prepared := steps.get(key)) and prepared.step
+                if step and not step.scratch_bytes and not step.entry(NO_SCRATCH, out, x, y):
                     return out
         return operator((x, y), out)
 

@@ -1,17 +1,20 @@
 """When a call may use Numba's thread pool. Whenever it may not, it runs serially and gives the same bits."""
 
+import ctypes
 import multiprocessing
 import os
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+from numba.np.ufunc import parallel
 
 _FORKED_WITHOUT_EXEC = 0x40
 
-pool_lock = threading.Lock()
-"""Held during a parallel call: the workqueue layer aborts on concurrent launches."""
+_busy = ctypes.c_int64(0)
+"""Compiled code holds this during a parallel call: the workqueue layer aborts on concurrent launches."""
 
 
 def _born_by_fork() -> bool:
@@ -40,17 +43,30 @@ def _start_pool() -> None:
         _started = True
 
 
-def available_workers() -> int:
+@dataclass(frozen=True)
+class Pool:
+    """What a step needs to launch. With one worker the rest is unused."""
+
+    most_workers: int = 1
+    busy: int = 0
+    """The address of a word that is 0 while nobody launches."""
+    count_workers: int = 0
+    """The address of the function behind `numba.get_num_threads`, which takes 2 us from Python."""
+
+
+def pool() -> Pool:
+    """Starts the threads, so ask only when there is work for them."""
     if _serial:
-        return 1
+        return Pool()
     if not _started:
         _start_pool()
-    return numba.get_num_threads()
+    count_workers = ctypes.cast(parallel._get_num_threads, ctypes.c_void_p).value or 0
+    return Pool(numba.config.NUMBA_NUM_THREADS, ctypes.addressof(_busy), count_workers)
 
 
 def _after_fork_in_child() -> None:
     global _serial
-    _serial = True
+    _serial, _busy.value = True, 1
     global_compiler_lock.release()
 
 

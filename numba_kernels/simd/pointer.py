@@ -131,9 +131,27 @@ class Pointer:
                 rest.value = value.shuffled(range(half, 2 * half))
             value = rest.value
 
+    def stream(self, value: Value) -> None:
+        """Store past the caches, to an address that is a multiple of the vector. Call `fence` before the routine ends."""
+        value = convert(value, self.element)
+        store = builder().store(value.ir, self._as(value.ir.type), align=min(LINE_BYTES, value.lanes * ITEM_BYTES[self.element]))
+        store.set_metadata("nontemporal", builder().module.add_metadata([I32(1)]))
+
+    def exchange(self, number: int) -> Value:
+        """Atomically store a number, and return the one before it."""
+        new = constant(number, self.element)
+        return new.like(builder().atomic_rmw("xchg", self._as(new.ir.type), new.ir, "acq_rel"))
+
     def prefetch(self, *, level: int = 1) -> None:
         """A hint for the L1 or L2 cache. Any address will do."""
         call("llvm.prefetch.p0", ir.VoidType(), [self.ir, I32(0), I32(4 - level), I32(1)])
+
+
+def fence() -> None:
+    if machine().is_arm:
+        builder().fence("release")
+    else:
+        call("llvm.x86.sse.sfence", ir.VoidType(), [])
 
 
 def pick(mask: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:

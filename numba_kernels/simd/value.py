@@ -164,5 +164,14 @@ def maximum(a: Value, b: Value) -> Value:
     return where(b.is_nan(), b, at_least(a, b)) if a.is_real else at_least(a, b)
 
 
+def running_maximum(so_far: Value, value: Value) -> Value:
+    """`maximum` without its blend: a NaN comes out with all its bits set."""
+    if not value.is_real:
+        return at_least(so_far, value)
+    bits = f"int{8 * ITEM_BYTES[value.dtype]}"
+    poison = Value(builder().sext(value.is_nan().ir, ir_type(bits, value.lanes)), bits, value.lanes)
+    return (at_least(so_far, value).bits_as(bits) | poison).bits_as(value.dtype)
+
+
 def minimum(a: Value, b: Value) -> Value:
     return where(b.is_nan(), b, at_most(a, b)) if a.is_real else at_most(a, b)

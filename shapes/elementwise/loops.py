@@ -22,13 +22,18 @@ DIRECT, PIECES, MATRIX = range(3)
 STAGE_ELEMENTS = 2048
 MAX_OPERANDS = 3
 
-# Zen 3. Below _LONG_ROW the set-up of each row costs more than staging; below _SMALL_ARRAY, a table does.
-_LONG_ROW = 96
+# Zen 3. Rows of _LONG_ROW are never worth staging, and an array below _SMALL_ARRAY is not worth a table.
+_LONG_ROW = 512
+_STREAMED_BYTES = 2**25
 _SMALL_ARRAY = 256
 _RUN_ELEMENTS = 1024
 _TASK_ELEMENTS = 8192
 _TRANSPOSED_ROWS = 32
-_CYCLES_PER_BYTE = 0.07
+_CYCLES_PER_BYTE = 0.1
+_BLOCK_CYCLES = 50
+_ROW_CYCLES = 3.5
+_PIECE_CYCLES = 2.7
+_MATRIX_CYCLES = 0.5
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,11 @@ class Access:
 
 @dataclass(frozen=True)
 class MapJob:
-    """The last two of `axes` count chunks of `rows` and of `run`."""
+    """Axis number `row_axis` counts chunks of `rows`, and the next one chunks of `run`."""
 
     axes: tuple[Axis, ...]
+    row_axis: int
+    streams: bool
     rows: Split
     run: Split
     sources: tuple[Access, ...]
@@ -68,14 +75,31 @@ class Walk:
     rows: Split
     run: Split
     accesses: dict[str, Access]
+    cycles: float
+    """Of walking and staging, for each output."""
+    axes_after_run: int = 0
 
 
-def map_loop(formula: str, sources: Sequence[str], dtype: str, activation: Activation, stored: str) -> Spec:
-    """The loop that applies `formula` in `dtype`, then `activation`, and rounds once to `stored`."""
-    if formula == "identity" and not activation and sources[0] == stored:
-        dtype = stored = dtypes.bit_pattern(stored)
-        sources = [dtype]
-    return spec("map_loop", formula, tuple(sources), dtypes.working(dtype), activation.formula, stored)
+@dataclass(frozen=True)
+class LoopKind:
+    """Applies `formula` in `dtype`, then `activation`, and rounds once to `stored`."""
+
+    formula: str
+    sources: tuple[str, ...]
+    moves: tuple[int, ...]
+    """For each source, 1 if it is contiguous along a row, and 0 if a row is one value."""
+    dtype: str
+    activation: str
+    stored: str
+    streams: bool = False
+    """Store past the caches, which a result this large would only flush."""
+
+    @property
+    def spec(self) -> Spec:
+        if self.formula == self.activation == "identity" and self.sources == (self.stored,):
+            bits = dtypes.bit_pattern(self.stored)
+            return spec("map_loop", replace(self, sources=(bits,), dtype=bits, stored=bits))
+        return spec("map_loop", self)
 
 
 def _is_direct(role: str, inner: Axis) -> bool:
@@ -100,7 +124,8 @@ def _by_rows(axes: list[Axis], views: dict[str, View], kernel: str, reason: str,
         else:
             accesses[role] = Access(DIRECT, view.item_bytes, row_step, step)
     chunks = (*outer, rows.chunked(height), inner.chunked(run))
-    return Walk(kernel, reason, chunks, Split(rows.size, height), Split(inner.size, run), accesses)
+    cycles = (_BLOCK_CYCLES / height + _ROW_CYCLES * (2 if run % BLOCK else 1)) / run + _MATRIX_CYCLES * len(staged)
+    return Walk(kernel, reason, chunks, Split(rows.size, height), Split(inner.size, run), accesses, cycles)
 
 
 def _run_access(view: View, axes: list[tuple[int, int]], last_turns: int) -> Access | None:
@@ -148,8 +173,21 @@ def _by_runs(axes: list[Axis], views: dict[str, View]) -> Walk | None:
         accesses[role] = access
     staged = " and ".join(role for role, access in accesses.items() if access.mode == PIECES)
     reason = f"runs of {chunk * unit} outputs, with {staged or 'nothing'} staged in L1 by vector permutes"
-    chunks = (*axes[:first], Axis(), cut.chunked(chunk))
-    return Walk("staged", reason, chunks, Split(1, 1), Split(cut.size * unit, chunk * unit), accesses)
+    chunks = [*axes[:first], Axis(), cut.chunked(chunk)]
+
+    def staging_cycles(fastest: Axis) -> float:
+        """An operand is staged again only when it has moved."""
+        counts = [a.pieces.count / (1 if getattr(fastest, role) else fastest.size) for role, a in accesses.items()]
+        return _PIECE_CYCLES * sum(counts)
+
+    natural = chunks[-1] if chunks[-1].size > 1 or not first else chunks[first - 1]
+    best = min(range(first), key=lambda index: staging_cycles(axes[index]), default=None)
+    if moved := best is not None and staging_cycles(axes[best]) < 0.8 * staging_cycles(natural):
+        natural = chunks.pop(best or 0)
+        chunks.append(natural)
+    cycles = (_BLOCK_CYCLES + staging_cycles(natural)) / (chunk * unit)
+    run = Split(cut.size * unit, chunk * unit)
+    return Walk("staged", reason, tuple(chunks), Split(1, 1), run, accesses, cycles, int(moved))
 
 
 def _transposed_axis(axes: list[Axis], views: dict[str, View]) -> int | None:
@@ -162,7 +200,7 @@ def _transposed_axis(axes: list[Axis], views: dict[str, View]) -> int | None:
     return None
 
 
-def choose_walk(axes: list[Axis], views: dict[str, View]) -> Walk:
+def choose_walk(axes: list[Axis], views: dict[str, View], wants_long_runs: bool) -> Walk:
     inner = axes[-1]
     direct = all(_is_direct(role, inner) for role in views)
     if direct and len(axes) == 1:
@@ -170,16 +208,15 @@ def choose_walk(axes: list[Axis], views: dict[str, View]) -> Walk:
             return _by_rows(axes, views, "contiguous", "every operand is one contiguous run")
         return _by_rows(axes, views, "scalar", "one contiguous run, against a single value")
     rows = f"rows of {inner.size}, in each of which an operand is contiguous or one value"
-    if direct and inner.size >= _LONG_ROW:
-        return _by_rows(axes, views, "rows", rows)
     if (index := _transposed_axis(axes, views)) is not None:
         reordered = [*axes[:index], *axes[index + 1 : -1], axes[index], inner]
         reason = "an operand is transposed, and is staged in L1 by 8 x 8 register transposes"
         return _by_rows(reordered, views, "transposed", reason, _TRANSPOSED_ROWS)
-    if turns(axes) > _SMALL_ARRAY and (walk := _by_runs(axes, views)):
-        return walk
-    if direct:
-        return _by_rows(axes, views, "rows", rows)
+    walks = [_by_rows(axes, views, "rows", rows)] if direct else []
+    if turns(axes) > _SMALL_ARRAY and not (direct and inner.size >= _LONG_ROW) and (walk := _by_runs(axes, views)):
+        walks = [walk] if wants_long_runs else [*walks, walk]
+    if walks:
+        return min(walks, key=lambda walk: walk.cycles)
     if inner.size < 8:
         # Element by element, a short row is all overhead: walk the longest axis instead.
         longest = max(range(len(axes)), key=lambda index: axes[index].size)
@@ -200,17 +237,16 @@ def emit_map(
         return None
     operands = dict(zip(ROLES, sources, strict=False), out=out)
     axes = merged(sorted(axes_of(out.shape, **operands), key=lambda axis: -abs(axis.out)))
-    walk = choose_walk(axes or [Axis(1, 1, 1, 1, 1, 1)], operands)
+    large = out.size * out.item_bytes >= _STREAMED_BYTES and out.item_bytes >= 4
+    walk = choose_walk(axes or [Axis(1, 1, 1, 1, 1, 1)], operands, large or activation.cycles > 0)
     *inputs, result = walk.accesses.values()
-    loop = map_loop(formula, [view.dtype for view in sources], dtype or out.dtype, activation, out.dtype)
-    job = MapJob(
-        walk.axes, walk.rows, walk.run, tuple(inputs), result, activation.parameters(out.dtype), loop
-    )
-    staging = sum(0.3 for access in inputs if access.mode != DIRECT)
-    cycles = out.size * (max(out.item_bytes, 4) * _CYCLES_PER_BYTE + staging + activation.cycles)
-    draft.run(
-        "elementwise", spec("map"), job, tasks=turns(walk.axes), cycles=cycles, worker_bytes=0, **operands
-    )
+    streams = large and result.mode == DIRECT and walk.run.chunk >= _LONG_ROW and not activation.cycles
+    types, moves = tuple(view.dtype for view in sources), tuple(access.moves for access in inputs)
+    loop = LoopKind(formula, types, moves, dtypes.working(dtype or out.dtype), activation.formula, out.dtype, streams)
+    row_axis, parameters = len(walk.axes) - 2 - walk.axes_after_run, activation.parameters(out.dtype)
+    job = MapJob(walk.axes, row_axis, streams, walk.rows, walk.run, tuple(inputs), result, parameters, loop.spec)
+    cycles = out.size * (max(out.item_bytes, 4) * _CYCLES_PER_BYTE + walk.cycles + activation.cycles)
+    draft.run("elementwise", spec("map"), job, tasks=turns(walk.axes), cycles=cycles, worker_bytes=0, **operands)
     return walk
 
 
