@@ -129,7 +129,11 @@ def make_epilogue(
 ) -> Epilogue:
     dtype = dtypes.working(stored)
     clamps = activation.formula == "clip"
-    activate = LoopKind("identity", (dtype,), (1,), dtype, activation.formula, dtype).spec if activation and not clamps else None
+    activate = (
+        LoopKind("identity", (dtype,), (1,), dtype, activation.formula, dtype).spec
+        if activation and not clamps
+        else None
+    )
     return Epilogue(
         bias,
         residual,

@@ -70,9 +70,15 @@ def patch_offsets(job: Any, box: Any, image: Value, row: Value, column: Value) -
     offsets, staged, stage_step = new_offsets(), is_staged(job.results), job.pass_filters
     pixel_offsets(offsets, job, image, row, column)
     down, along = job.height.output, job.width.output
-    in_stage = stage_position(box, image, row, column) * stage_step, box.columns.count * stage_step, stage_step
+    in_stage = (
+        stage_position(box, image, row, column) * stage_step,
+        box.columns.count * stage_step,
+        stage_step,
+    )
     steps = {
-        "out": [where(staged, *pair) for pair in zip(in_stage, (offsets.out, down.out, along.out), strict=True)],
+        "out": [
+            where(staged, *pair) for pair in zip(in_stage, (offsets.out, down.out, along.out), strict=True)
+        ],
         "residual": [offsets.residual, down.residual, along.residual],
         "bias": [index(0)] * 3,
     }

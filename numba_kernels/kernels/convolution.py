@@ -101,7 +101,10 @@ def _gather(job: WindowJob, operands: Any, pixels: int) -> None:
         for line in range(BLOCK * item_bytes // LINE_BYTES):
             for i in range(pixels):
                 within = line * LINE_BYTES
-                _copy_line(source + rows[i].a * item_bytes + within, target + i * gather.pixel_step * item_bytes + within)
+                _copy_line(
+                    source + rows[i].a * item_bytes + within,
+                    target + i * gather.pixel_step * item_bytes + within,
+                )
     for i in range(pixels):
         rows[i].a = i * gather.pixel_step
 
@@ -124,10 +127,17 @@ def _set_depth(strip: Any, job: Any, region: Any, channels: Any) -> None:
     nests = {
         CHANNELS_INNERMOST: (row_taps, column_taps, blocks, (channels % BLOCK, *lanes[1:])),
         TAPS_INNERMOST: (lanes, row_taps, (0, 0, 0), column_taps),
-        BLOCKS_INNERMOST: (row_taps, column_taps, (0, 0, 0), ((channels + BLOCK - 1) // BLOCK, job.x_block, job.weight_channel)),
+        BLOCKS_INNERMOST: (
+            row_taps,
+            column_taps,
+            (0, 0, 0),
+            ((channels + BLOCK - 1) // BLOCK, job.x_block, job.weight_channel),
+        ),
     }
     for order in cases(job.order, list(nests)):
-        for loop, steps in zip((strip.outer, strip.middle, strip.bursts, strip.steps), nests[order], strict=True):
+        for loop, steps in zip(
+            (strip.outer, strip.middle, strip.bursts, strip.steps), nests[order], strict=True
+        ):
             set_loop(loop, *steps)
 
 

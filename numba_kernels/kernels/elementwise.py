@@ -48,13 +48,18 @@ def build_map_loop(kind: LoopKind) -> Routine:
     """The loop takes the result's stream, followed in memory by those of the sources."""
     result_dtype = working(kind.stored)
 
-    def map_row(out: Pointer, sources: list[Pointer], length: Value, activate: Callable[[Value], Value]) -> None:
+    def map_row(
+        out: Pointer, sources: list[Pointer], length: Value, activate: Callable[[Value], Value]
+    ) -> None:
         singles = [None if moves else start.load() for start, moves in zip(sources, kind.moves, strict=True)]
 
         def vector_at(first: Value, count: Value | None = None) -> Value:
             if kind.formula == "zero":
                 return constant(0, kind.dtype, LANES)
-            loaded = [(p + first).load(LANES, count) if one is None else one for p, one in zip(sources, singles, strict=True)]
+            loaded = [
+                (p + first).load(LANES, count) if one is None else one
+                for p, one in zip(sources, singles, strict=True)
+            ]
             result = FORMULAS[kind.formula](*(convert(vector, kind.dtype).spread(LANES) for vector in loaded))
             return activate(convert(result, result_dtype))
 

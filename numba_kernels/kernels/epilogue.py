@@ -96,7 +96,9 @@ def _activate(sums: Sums, epilogue: Any) -> None:
 
 def _store_whole(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
     start = strip.out.cast(stored)
-    places = {column: _place(start, strip.epilogue.out, column) for column in range(0, sums.columns, sums.lanes)}
+    places = {
+        column: _place(start, strip.epilogue.out, column) for column in range(0, sums.columns, sums.lanes)
+    }
     for r, column, vector in sums.live():
         (places[column] + offset(r, "out")).store(vector.value)
 

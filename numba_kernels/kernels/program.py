@@ -132,7 +132,9 @@ def build_run_program() -> Routine:
             launch = step.launches[i]
             for role in range(_ROLE_COUNT):
                 place = launch.places[role]
-                found = _data(arrays, place.buffer) + place.offset_bytes if place.buffer >= 0 else pointer_at(0)
+                found = (
+                    _data(arrays, place.buffer) + place.offset_bytes if place.buffer >= 0 else pointer_at(0)
+                )
                 _as_pointers(operands)[role] = found
             if threaded and launch.kernel:
                 invoke(launch.kernel, launch, operands, launch.tasks, min(workers, launch.tasks))

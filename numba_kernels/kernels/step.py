@@ -18,7 +18,12 @@ _METH_VARARGS = 1
 
 
 class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
 def _api(name: str) -> int:
@@ -57,11 +62,16 @@ class Step:
         pool = threads.pool() if any(phase.parallel for phase in program.phases) else threads.Pool()
         launches = tuple(_launch(phase, pool.most_workers > 1) for phase in program.phases)
         self.scratch_bytes = program.scratch_bytes + max(
-            (phase.worker_bytes * min(phase.tasks, pool.most_workers if phase.parallel else 1) for phase in program.phases),
+            (
+                phase.worker_bytes * min(phase.tasks, pool.most_workers if phase.parallel else 1)
+                for phase in program.phases
+            ),
             default=0,
         )
         result = result or Extent(RESULT, 0, 0)
-        self._record = Encoded(StepRecord(launches, program.scratch_bytes, result, tuple(inputs), pool, _PYTHON))
+        self._record = Encoded(
+            StepRecord(launches, program.scratch_bytes, result, tuple(inputs), pool, _PYTHON)
+        )
         self.entry: Callable[..., int] = _bind_method(_method(), self._record.words, None)
 
     def run(self, arrays: Sequence[Any]) -> int:

@@ -53,13 +53,35 @@ def _binary(name: str, formula: str) -> Binary:
         if type(x) is ndarray and type(y) is ndarray:
             # The operator's own look-up, unrolled: on small arrays its loop would be half of the call.
             if out is None:
-                key: tuple[Any, ...] = operator, None, None, x.shape, x.strides, x.dtype, y.shape, y.strides, y.dtype
+                key: tuple[Any, ...] = (
+                    operator,
+                    None,
+                    None,
+                    x.shape,
+                    x.strides,
+                    x.dtype,
+                    y.shape,
+                    y.strides,
+                    y.dtype,
+                )
                 if (prepared := steps.get(key)) and not prepared.step.scratch_bytes:
                     out = prepared.allocate()
                     prepared.step.entry(NO_SCRATCH, out, x, y)
                     return out
             elif type(out) is ndarray and out.flags.writeable:
-                key = operator, None, out.shape, out.strides, out.dtype, x.shape, x.strides, x.dtype, y.shape, y.strides, y.dtype
+                key = (
+                    operator,
+                    None,
+                    out.shape,
+                    out.strides,
+                    out.dtype,
+                    x.shape,
+                    x.strides,
+                    x.dtype,
+                    y.shape,
+                    y.strides,
+                    y.dtype,
+                )
                 step = (prepared := steps.get(key)) and prepared.step
                 if step and not step.scratch_bytes and not step.entry(NO_SCRATCH, out, x, y):
                     return out

@@ -134,7 +134,9 @@ class Pointer:
     def stream(self, value: Value) -> None:
         """Store past the caches, to an address that is a multiple of the vector. Call `fence` before the routine ends."""
         value = convert(value, self.element)
-        store = builder().store(value.ir, self._as(value.ir.type), align=min(LINE_BYTES, value.lanes * ITEM_BYTES[self.element]))
+        store = builder().store(
+            value.ir, self._as(value.ir.type), align=min(LINE_BYTES, value.lanes * ITEM_BYTES[self.element])
+        )
         store.set_metadata("nontemporal", builder().module.add_metadata([I32(1)]))
 
     def exchange(self, number: int) -> Value:

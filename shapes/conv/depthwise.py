@@ -57,7 +57,9 @@ def best_scheme(problem: Problem, target: Target) -> Scheme | None:
         return total * (1 + 0.2 * (boxes.columns.parts - 1) * outputs / width.outputs) + 100 * boxes.count
 
     boxes, _ = best_boxes(problem.out.shape, 2 * most_pixels, BLOCK, BLOCK, target.cores, cycles)
-    return Scheme(kind, outputs, lanes, boxes, cycles(boxes) + layout_cycles(problem, reads_in_place(problem, kind)))
+    return Scheme(
+        kind, outputs, lanes, boxes, cycles(boxes) + layout_cycles(problem, reads_in_place(problem, kind))
+    )
 
 
 def emit_depthwise(draft: Draft, problem: Problem, scheme: Scheme) -> None:
@@ -68,7 +70,15 @@ def emit_depthwise(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     job, worker_bytes = window_job(problem, draft.target, kind, scheme.boxes, packed)
     draft.run(
         "convolution",
-        spec("depthwise", kind.stored, scheme.lanes, scheme.outputs, width.kernel, width.stride, problem.x.strides[3] == BLOCK),
+        spec(
+            "depthwise",
+            kind.stored,
+            scheme.lanes,
+            scheme.outputs,
+            width.kernel,
+            width.stride,
+            problem.x.strides[3] == BLOCK,
+        ),
         DepthwiseJob(job, problem.height, width),
         tasks=scheme.boxes.count,
         cycles=scheme.cycles,

@@ -332,7 +332,12 @@ def window_job(
     sums_bytes = round_up(boxes.pixels * kind.columns * dtypes.ITEM_BYTES[kind.dtype], LINE_BYTES)
     cuts_groups = kind.product == "outer" and problem.groups > 1
     x_block, gather, end = x.strides[1] * (1 if x.blocked else BLOCK), Gather(), partial_at + 2 * sums_bytes
-    if x.blocked and problem.is_pointwise and min(depth, boxes.filters.chunk) >= _GATHER_FROM and problem.groups == 1:
+    if (
+        x.blocked
+        and problem.is_pointwise
+        and min(depth, boxes.filters.chunk) >= _GATHER_FROM
+        and problem.groups == 1
+    ):
         blocks = ceil_div(depth, BLOCK)
         gather, x_block = Gather(blocks, x_block, (blocks | 1) * BLOCK, end), BLOCK
         end += boxes.pixels * gather.pixel_step * x.item_bytes

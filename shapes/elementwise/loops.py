@@ -124,7 +124,9 @@ def _by_rows(axes: list[Axis], views: dict[str, View], kernel: str, reason: str,
         else:
             accesses[role] = Access(DIRECT, view.item_bytes, row_step, step)
     chunks = (*outer, rows.chunked(height), inner.chunked(run))
-    cycles = (_BLOCK_CYCLES / height + _ROW_CYCLES * (2 if run % BLOCK else 1)) / run + _MATRIX_CYCLES * len(staged)
+    cycles = (_BLOCK_CYCLES / height + _ROW_CYCLES * (2 if run % BLOCK else 1)) / run + _MATRIX_CYCLES * len(
+        staged
+    )
     return Walk(kernel, reason, chunks, Split(rows.size, height), Split(inner.size, run), accesses, cycles)
 
 
@@ -177,7 +179,9 @@ def _by_runs(axes: list[Axis], views: dict[str, View]) -> Walk | None:
 
     def staging_cycles(fastest: Axis) -> float:
         """An operand is staged again only when it has moved."""
-        counts = [a.pieces.count / (1 if getattr(fastest, role) else fastest.size) for role, a in accesses.items()]
+        counts = [
+            a.pieces.count / (1 if getattr(fastest, role) else fastest.size) for role, a in accesses.items()
+        ]
         return _PIECE_CYCLES * sum(counts)
 
     natural = chunks[-1] if chunks[-1].size > 1 or not first else chunks[first - 1]
@@ -213,7 +217,11 @@ def choose_walk(axes: list[Axis], views: dict[str, View], wants_long_runs: bool)
         reason = "an operand is transposed, and is staged in L1 by 8 x 8 register transposes"
         return _by_rows(reordered, views, "transposed", reason, _TRANSPOSED_ROWS)
     walks = [_by_rows(axes, views, "rows", rows)] if direct else []
-    if turns(axes) > _SMALL_ARRAY and not (direct and inner.size >= _LONG_ROW) and (walk := _by_runs(axes, views)):
+    if (
+        turns(axes) > _SMALL_ARRAY
+        and not (direct and inner.size >= _LONG_ROW)
+        and (walk := _by_runs(axes, views))
+    ):
         walks = [walk] if wants_long_runs else [*walks, walk]
     if walks:
         return min(walks, key=lambda walk: walk.cycles)
@@ -242,11 +250,17 @@ def emit_map(
     *inputs, result = walk.accesses.values()
     streams = large and result.mode == DIRECT and walk.run.chunk >= _LONG_ROW and not activation.cycles
     types, moves = tuple(view.dtype for view in sources), tuple(access.moves for access in inputs)
-    loop = LoopKind(formula, types, moves, dtypes.working(dtype or out.dtype), activation.formula, out.dtype, streams)
+    loop = LoopKind(
+        formula, types, moves, dtypes.working(dtype or out.dtype), activation.formula, out.dtype, streams
+    )
     row_axis, parameters = len(walk.axes) - 2 - walk.axes_after_run, activation.parameters(out.dtype)
-    job = MapJob(walk.axes, row_axis, streams, walk.rows, walk.run, tuple(inputs), result, parameters, loop.spec)
+    job = MapJob(
+        walk.axes, row_axis, streams, walk.rows, walk.run, tuple(inputs), result, parameters, loop.spec
+    )
     cycles = out.size * (max(out.item_bytes, 4) * _CYCLES_PER_BYTE + walk.cycles + activation.cycles)
-    draft.run("elementwise", spec("map"), job, tasks=turns(walk.axes), cycles=cycles, worker_bytes=0, **operands)
+    draft.run(
+        "elementwise", spec("map"), job, tasks=turns(walk.axes), cycles=cycles, worker_bytes=0, **operands
+    )
     return walk
 
 
