@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from math import prod
 
 from shapes.integers import ceil_div
@@ -62,3 +63,20 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
 
 def turns(axes: Iterable[Axis]) -> int:
     return prod(axis.size for axis in axes)
+
+
+def imbalance(splits: list[Split], cores: int) -> float:
+    """The busiest core's work over an even share, when each takes a contiguous range of the tasks."""
+    tasks = prod(split.parts for split in splits)
+
+    def work_before(task: int) -> int:
+        done, scale, below = 0, 1, tasks
+        for i, split in enumerate(splits):
+            below //= split.parts
+            part, task = divmod(task, below)
+            done += scale * min(part * split.chunk, split.size) * prod(s.size for s in splits[i + 1 :])
+            scale *= max(min(split.chunk, split.size - part * split.chunk), 0)
+        return done
+
+    marks = [work_before(tasks * core // cores) for core in range(cores + 1)]
+    return max(b - a for a, b in pairwise(marks)) * cores / marks[-1]

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numba_kernels.ops.dispatch import using
 
 import numba_kernels as nk
 from benchmarks.operands import Operands
@@ -25,20 +24,24 @@ from benchmarks.problems import (
     Unary,
 )
 from benchmarks.timing import Form
+from numba_kernels.ops.dispatch import using
 from numba_kernels.runtime.host import host_target
 from shapes.target import ARM_2X2, Target
 
 
 def forms(problem: Problem, operands: Operands, threads: int | None = None) -> dict[str, Form]:
-    """One form, named after its kernel. Threads come from `NUMBA_NUM_THREADS`."""
+    """Forms are named after their kernels. Threads come from `NUMBA_NUM_THREADS`."""
     if isinstance(problem, Matmul) and problem.unfused:
         return _unfused_forms(problem, operands)
     context = partial(planning_for, problem)
     with context():
-        call = call_for(problem, operands)
+        calls = {"": call_for(problem, operands)}
+        if isinstance(problem, Conv) and problem.layout == "blocked" and problem.x[1] <= 4:
+            # An image arrives channels-last, and a block would be mostly padding.
+            calls[", NHWC"] = call_for(replace(problem, layout="NHWC"), operands)
         if not _allocates(problem):
-            call = _with_out(call)
-        return {kernel_of(call): Form(call, context)}
+            calls = {note: _with_out(call) for note, call in calls.items()}
+        return {kernel_of(call) + note: Form(call, context) for note, call in calls.items()}
 
 
 def planning_for(problem: Problem, target: Target | None = None) -> AbstractContextManager[Any]:

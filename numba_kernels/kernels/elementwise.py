@@ -16,7 +16,7 @@ from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, routin
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import repeat, when
 from numba_kernels.simd.lanes import permute
-from numba_kernels.simd.pointer import BYTE, Pointer, fence, stack
+from numba_kernels.simd.pointer import BYTE, Pointer, fence
 from numba_kernels.simd.value import Value, at_most, constant, index, where
 from shapes.activation import Parameters
 from shapes.dtypes import ITEM_BYTES, working

@@ -80,6 +80,12 @@ def _add(sums: Sums, strip: Any, role: str, stored: str, offset: RowOffset) -> N
             add_all(lambda row, column: row.load())
 
 
+def _scale(sums: Sums, epilogue: Any) -> None:
+    with when(epilogue.scaled):
+        scale = number_as(epilogue.scale, sums.dtype)
+        sums.apply(lambda vector: vector * scale)
+
+
 def _clamp(sums: Sums, epilogue: Any) -> None:
     with when(epilogue.clamps):
         sums.apply(activator("clip", epilogue.parameters, sums.dtype))
@@ -131,7 +137,7 @@ def is_simple(strip: Any, columns: int) -> Value:
     epilogue = strip.epilogue
     bias, residual = epilogue.bias, epilogue.residual
     unusual = (bias.present & bias.by_row) | (residual.present & (residual.moves ^ 1))
-    unusual = unusual | epilogue.scaled | epilogue.activate.as_integer()
+    unusual = unusual | epilogue.activate.as_integer()
     return unusual.equals(0) & strip.columns.equals(columns)
 
 
@@ -151,6 +157,7 @@ def simple_bias(strip: Any, stored: str, dtype: str, lanes: int, vectors: int) -
 def finish_simply(sums: Sums, strip: Any, stored: str, offset: RowOffset, bias: Pointer) -> None:
     """Whole vectors, one bias for all rows, and no call: few tests and no spills."""
     epilogue, residual = strip.epilogue, strip.residual.cast(stored)
+    _scale(sums, epilogue)
     with when(epilogue.bias.present):
         for _, column, vector in sums.live():
             vector.value += (bias + column).load(sums.lanes)
@@ -165,9 +172,7 @@ def finish_simply(sums: Sums, strip: Any, stored: str, offset: RowOffset, bias: 
 def finish(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
     """Only the last vector of a row may be partly filled."""
     epilogue = strip.epilogue
-    with when(epilogue.scaled):
-        scale = number_as(epilogue.scale, sums.dtype)
-        sums.apply(lambda vector: vector * scale)
+    _scale(sums, epilogue)
     _add(sums, strip, "bias", stored, offset)
     _add(sums, strip, "residual", stored, offset)
     _clamp(sums, epilogue)

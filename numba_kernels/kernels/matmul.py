@@ -13,10 +13,11 @@ from numba_kernels.runtime.compiler import OPTIONS, Routine, helper
 from numba_kernels.simd.bridge import address, cast_to, invoke, routine, traced
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import repeat
-from numba_kernels.simd.value import fma, gather
+from numba_kernels.simd.value import Value, at_most, fma, gather
 from shapes.dtypes import working
-from shapes.matmul.choose import TinyJob
-from shapes.matmul.tiled import ProductJob
+from shapes.matmul.job import ProductJob
+from shapes.matmul.tiny import TinyJob
+from shapes.target import BLOCK
 from shapes.tiling import DOT_COLUMNS
 
 
@@ -33,7 +34,7 @@ def _list_rows(job: ProductJob, table: Any, stack: int, rows: int) -> None:
     outer, inner = job.stack_axis, job.row_axis
     for i in range(stack):
         for j in range(rows):
-            a = (i * rows + j) * job.a_row if address(job.a_packer.copy) else i * outer.x + j * inner.x
+            a = (i * rows + j) * job.a.row if address(job.a.packer.copy) else i * outer.x + j * inner.x
             bias, residual = i * outer.bias + j * inner.bias, i * outer.residual + j * inner.residual
             set_row(table[i * rows + j], a, bias, residual, i * outer.out + j * inner.out)
 
@@ -41,48 +42,48 @@ def _list_rows(job: ProductJob, table: Any, stack: int, rows: int) -> None:
 @helper
 def _pack_a(job: ProductJob, a: Any, packed: Any, stack: int, rows: int, depth: int) -> None:
     """An odd depth of pairs ends in a zero."""
-    packer = job.a_packer
+    packer = job.a.packer
     for i in range(stack):
         source, target = (
-            a + i * job.stack_axis.x * job.a_item_bytes,
-            packed + i * rows * job.a_row * job.sum_bytes,
+            a + i * job.stack_axis.x * job.a.item_bytes,
+            packed + i * rows * job.a.row * job.sum_bytes,
         )
-        copy_matrix(packer.copy, packer.steps, source, target, rows, depth, depth + depth % job.depth_unit)
+        copy_matrix(packer.copy, packer.steps, source, target, rows, depth, depth + depth % job.depth.unit)
 
 
 @helper
 def _run_passes(
-    job: ProductJob,
-    operands: Any,
-    strip: Any,
-    offsets: Any,
-    b: Any,
-    first_column: int,
-    columns: int,
-    depth: int,
+    job: ProductJob, operands: Any, strip: Any, offsets: Any, b: Any, chunk: int, depth: int
 ) -> None:
-    """One chunk of the depth, for each pass of a task's columns."""
-    steps = depth // job.depth_unit if job.is_dot else (depth + job.depth_unit - 1) // job.depth_unit
-    strip.dot_tail = depth % job.depth_unit
-    strip.partial = operands.scratch + job.partial_at
+    """One chunk of the depth, for each pass in a chunk of the columns."""
+    passes, packer, unit = job.passes, job.b.packer, job.depth.unit
+    columns, packs = part_size(job.columns, chunk), address(packer.copy) != 0
+    steps = depth // unit if job.depth.has_tail else (depth + unit - 1) // unit
+    set_line(strip, steps, job.a.step, passes.columns if packs else job.b.step)
+    strip.dot_tail, strip.partial = depth % unit, operands.scratch + job.partial_at
     done = 0
     while done < columns:
-        strip.columns = min(job.pass_columns, columns - done)
-        if first_column + done < job.b_packed_from:
-            strip.b = b
-            set_line(strip, steps, job.a_step, job.b_step)
-        else:
-            strip.b = operands.scratch + job.b_packer.at
+        is_last = chunk * job.columns.chunk + done + passes.columns >= job.columns.size
+        overlap = passes.overlap if is_last else 0
+        strip.columns = min(passes.columns, columns - done) + overlap
+        strip.b = b + -overlap * job.b.column * job.b.item_bytes
+        if packs:
             copy_matrix(
-                job.b_packer.copy, job.b_packer.steps, b, strip.b, depth, strip.columns, job.pass_columns
+                packer.copy,
+                packer.steps,
+                strip.b,
+                operands.scratch + packer.at,
+                depth,
+                strip.columns,
+                passes.columns,
             )
-            set_line(strip, steps, job.a_step, job.pass_columns)
-        aim(strip, operands, offsets, done)
-        b += job.b_pass * job.b_item_bytes
-        done += strip.columns
-        strip.ahead = b if job.prefetches else strip.b
-        invoke(job.last_tile if first_column + done == job.columns.size else job.tile, strip)
-        strip.partial += strip.row_count * max(job.pass_columns, DOT_COLUMNS) * job.sum_bytes
+            strip.b = operands.scratch + packer.at
+        aim(strip, operands, offsets, done - overlap)
+        b += job.b.next_pass * job.b.item_bytes
+        strip.ahead = b if job.b.prefetches else strip.b
+        invoke(passes.last_tile if is_last else passes.tile, strip)
+        strip.partial += strip.row_count * max(passes.columns, DOT_COLUMNS) * job.sum_bytes
+        done += passes.columns
 
 
 def build_product() -> Routine:
@@ -92,31 +93,30 @@ def build_product() -> Routine:
         seek(job.tasks, counters, offsets, start)
         seek(job.summed, summed_counters, summed, 0)
         start_strip(strip, job.epilogue)
-        strip.rows, strip.dot_column = as_rows(operands.scratch), job.b_column
-        last, turns = len(job.tasks) - 1, turn_count(job.summed)
-        listed_stack = listed_rows = packed_a = 0
+        strip.rows, strip.dot_column = as_rows(operands.scratch), job.b.column
+        last, turns, packs_a = len(job.tasks) - 1, turn_count(job.summed), address(job.a.packer.copy) != 0
+        listed_stack = listed_rows = packed_from = packed_depth = 0
         for _ in range(start, stop):
             stack, rows = part_size(job.stack, counters[last - 2]), part_size(job.rows, counters[last - 1])
             if stack != listed_stack or rows != listed_rows:
-                listed_stack, listed_rows, packed_a = stack, rows, 0
+                listed_stack, listed_rows, packed_from = stack, rows, 0
                 _list_rows(job, strip.rows, stack, rows)
                 strip.row_count = stack * rows
-                strip.ahead_step_bytes = prefetch_step(stack * rows, job.tile_rows) if job.prefetches else 0
-            first_column, columns = counters[last] * job.columns.chunk, part_size(job.columns, counters[last])
-            total = part_size(job.parts, counters[0])
-            chunks = max((total + job.depth_chunk - 1) // job.depth_chunk, 1)
+                strip.ahead_step_bytes = prefetch_step(stack * rows, job.passes.tile_rows) * job.b.prefetches
+            total = part_size(job.depth.parts, counters[0])
+            chunks = max((total + job.depth.chunk - 1) // job.depth.chunk, 1)
             for turn in range(turns):
                 for chunk in range(chunks):
-                    done = chunk * job.depth_chunk
-                    depth = min(job.depth_chunk, total - done)
+                    done = chunk * job.depth.chunk
+                    depth = min(job.depth.chunk, total - done)
                     strip.resumes, strip.finishes = turn + chunk > 0, turn + chunk == turns + chunks - 2
-                    a = operands.x + (offsets.x + summed.x + done * job.depth_axis.x) * job.a_item_bytes
-                    strip.a = operands.scratch + job.a_packer.at if address(job.a_packer.copy) else a
-                    if address(job.a_packer.copy) and (address(a) != packed_a or chunks > 1 or counters[0]):
-                        packed_a = address(a)
+                    a = operands.x + (offsets.x + summed.x + done * job.depth.axis.x) * job.a.item_bytes
+                    strip.a = operands.scratch + job.a.packer.at if packs_a else a
+                    if packs_a and (address(a) != packed_from or depth != packed_depth):
+                        packed_from, packed_depth = address(a), depth
                         _pack_a(job, a, strip.a, stack, rows, depth)
-                    b = operands.y + (offsets.y + summed.y + done * job.depth_axis.y) * job.b_item_bytes
-                    _run_passes(job, operands, strip, offsets, b, first_column, columns, depth)
+                    b = operands.y + (offsets.y + summed.y + done * job.depth.axis.y) * job.b.item_bytes
+                    _run_passes(job, operands, strip, offsets, b, counters[last], depth)
                 advance(job.summed, summed_counters, summed)
             advance(job.tasks, counters, offsets)
 
@@ -126,23 +126,42 @@ def build_product() -> Routine:
 def build_tiny_product(
     depth: int, columns: int, adjacent: bool, a_dtype: str, b_dtype: str, stored: str
 ) -> Routine:
+    """With `columns` of 0 the rows of b are long, and are read as they are needed."""
     as_a, as_b, as_out = cast_to(a_dtype), cast_to(b_dtype), cast_to(stored)
     dtype = working(stored)
 
+    def dot(factors: list[Value], vectors: list[Value]) -> Value:
+        total = factors[0] * convert(vectors[0], dtype)
+        for factor, vector in zip(factors[1:], vectors[1:], strict=True):
+            total = fma(factor, convert(vector, dtype), total)
+        return total
+
     @traced
     def multiply(job: Any, a: Any, b: Any, out: Any, rows: Any) -> None:
-        a_row, out_row, a_step = job.row_axis.x, job.row_axis.out, job.depth_axis.x
+        a_row, out_row, a_step, length = (
+            job.row_axis.x,
+            job.row_axis.out,
+            job.depth_axis.x,
+            job.column_axis.size,
+        )
         b_rows = [b + job.depth_axis.y * k for k in range(depth)]
-        loaded = [
-            p.load(columns) if adjacent else gather([p[job.b_column * j] for j in range(columns)])
-            for p in b_rows
-        ]
-        first, *rest = (convert(vector, dtype) for vector in loaded)
+        if columns:
+            step = job.column_axis.y
+            held = [
+                p.load(columns) if adjacent else gather([p[step * j] for j in range(columns)]) for p in b_rows
+            ]
         for i in repeat(rows):
-            total = convert(a[i * a_row], dtype) * first
-            for k, vector in enumerate(rest, 1):
-                total = fma(convert(a[i * a_row + a_step * k], dtype), vector, total)
-            (out + i * out_row).store(total)
+            factors, row = (
+                [convert(a[i * a_row + a_step * k], dtype) for k in range(depth)],
+                out + i * out_row,
+            )
+            if columns:
+                row.store(dot(factors, held))
+            else:
+                # The last vector overlaps its neighbour.
+                for turn in repeat((length + BLOCK - 1) // BLOCK):
+                    first = at_most(turn * BLOCK, length - BLOCK)
+                    (row + first).store(dot(factors, [(p + first).load(BLOCK) for p in b_rows]))
 
     def multiply_tiny(job: TinyJob, operands: Operands, start: int, stop: int) -> None:
         counters, offsets, step = new_counters(), new_offsets(), job.matrix_axis

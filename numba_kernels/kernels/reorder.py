@@ -52,6 +52,13 @@ def copy_element(source: Any, target: Any) -> None:
 
 
 @traced
+def _copy_panel_row(source: Any, target: Any) -> None:
+    """A later panel will want the rest of the row, which no hardware prefetcher foresees."""
+    (source + 2 * _LANES).prefetch(level=2)
+    target.store(source.load(_LANES))
+
+
+@traced
 def _copy_alternate(source: Any, target: Any) -> None:
     """The second load starts one early, so that it ends on the last element wanted."""
     order = [*range(0, _SQUARE, 2), *range(_SQUARE + 1, 2 * _SQUARE, 2)]
@@ -76,7 +83,10 @@ def build_copy_matrix(source_dtype: str, target_dtype: str) -> Routine:
         source, target = as_source(first), as_target(place)
         source_row, source_column = steps.source_row, steps.source_column
         target_row, target_column = steps.target_row, steps.target_column
-        if source_column == 1 and target_column == 1:
+        if source_column == 1 and target_column == 1 and columns == _LANES:
+            for i in range(rows):
+                _copy_panel_row(source + i * source_row, target + i * target_row)
+        elif source_column == 1 and target_column == 1:
             for i in range(rows):
                 copy_run(source + i * source_row, target + i * target_row, columns)
         elif source_column == 2 and target_column == 1 and columns >= _SQUARE:

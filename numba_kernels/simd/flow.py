@@ -28,7 +28,7 @@ def times(count: Value | int) -> Iterator[None]:
     builder().cbranch((left.value > 0).ir, body, done)
     builder().position_at_end(body)
     yield
-    left.value = opaque(left.value - 1)
+    left.value -= 1
     builder().cbranch(left.value.differs(0).ir, body, done)
     builder().position_at_end(done)
 

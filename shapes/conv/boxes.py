@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import prod
 
-from shapes.axes import Split
+from shapes.axes import Split, imbalance
 from shapes.integers import ceil_div, even_chunk
 from shapes.view import Shape
 
@@ -33,23 +33,6 @@ class Boxes:
     def __str__(self) -> str:
         pixels = f"{self.images.chunk} x {self.rows.chunk} x {self.columns.chunk} pixels"
         return f"{self.count} tasks of {pixels} and {self.filters.chunk} filters"
-
-
-def imbalance(splits: list[Split], cores: int) -> float:
-    """The busiest core's work over an even share, when each takes a contiguous range of the tasks."""
-    tasks = prod(split.parts for split in splits)
-
-    def work_before(task: int) -> int:
-        done, scale, below = 0, 1, tasks
-        for i, split in enumerate(splits):
-            below //= split.parts
-            part, task = divmod(task, below)
-            done += scale * min(part * split.chunk, split.size) * prod(s.size for s in splits[i + 1 :])
-            scale *= max(min(split.chunk, split.size - part * split.chunk), 0)
-        return done
-
-    marks = [work_before(tasks * core // cores) for core in range(cores + 1)]
-    return max(b - a for a, b in zip(marks, marks[1:], strict=False)) * cores / marks[-1]  # noqa: RUF007
 
 
 def _pixel_chunks(shape: Shape, most_pixels: int, unit: int) -> Iterator[Shape]:

@@ -1,53 +1,24 @@
 """Picks the kernel for a product, and gives it operands that it can take."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from shapes import dtypes
 from shapes.activation import IDENTITY, Activation
-from shapes.axes import Axis, Split, turns
+from shapes.axes import Axis
 from shapes.elementwise.loops import contiguous, emit_map, written
-from shapes.integers import ceil_div, even_chunk, round_up
+from shapes.integers import ceil_div, round_up
+from shapes.matmul import along_rows, tiny
 from shapes.matmul.problem import Nest, Product, nest_of
 from shapes.matmul.tiled import emit_tiled, wants_dot
-from shapes.plan import Draft, spec
+from shapes.plan import Draft
 from shapes.reduction import emit_reduce
 from shapes.target import BLOCK
 from shapes.view import View
 
-TINY = 4
-_TINY_TASK_ROWS = 2048
 # A result this small cannot be shared out, so the depth is.
 _DEEP_RESULT = 64 * 64
 _DEEP_PART = 2048
 _MOST_PARTS = 64
-
-
-@dataclass(frozen=True)
-class TinyJob:
-    """The last two of `tasks` count chunks of `matrices` and of `rows`."""
-
-    tasks: tuple[Axis, ...]
-    matrices: Split
-    rows: Split
-    matrix_axis: Axis
-    row_axis: Axis
-    depth_axis: Axis
-    b_column: int
-
-
-def _emit_tiny(draft: Draft, product: Product) -> None:
-    nest = nest_of(product)
-    *batch, matrices = [Axis(), *nest.batch, *[nest.stack] * (nest.stack.size > 1)]
-    rows = Split(nest.rows.size, even_chunk(nest.rows.size, _TINY_TASK_ROWS))
-    split = Split(matrices.size, even_chunk(matrices.size, _TINY_TASK_ROWS // rows.chunk))
-    tasks = *batch, matrices.chunked(split.chunk), nest.rows.chunked(rows.chunk)
-    job = TinyJob(tasks, split, rows, matrices, nest.rows, nest.depth, nest.columns.y)
-    a, b, out = product.a, product.b, product.out
-    body = spec(
-        "tiny_product", nest.depth.size, nest.columns.size, nest.columns.y == 1, a.dtype, b.dtype, out.dtype
-    )
-    draft.run("matmul", body, job, tasks=turns(tasks), cycles=nest.products / 3, x=a, y=b, out=out)
-    draft.choose("matmul.tiny", f"b is at most {TINY} x {TINY}, and stays in registers")
 
 
 def _emit_deep(draft: Draft, product: Product, parts: int) -> None:
@@ -94,7 +65,7 @@ def _oriented(draft: Draft, product: Product) -> Product:
     """Arrange a thin product so that its large operand is read once, along its contiguous axis."""
     nest = nest_of(product)
     a, b = product.a, product.b
-    if b.shape[-1] == 1 and a.shape[-2] > TINY and a.strides[-2] == 1 and not b.constant:
+    if b.shape[-1] == 1 and a.shape[-2] > tiny.SIZE and a.strides[-2] == 1 and not b.constant:
         return product.transposed()
     if nest.depth.y != 1 and wants_dot(nest, draft.target, b.constant):
         own = replace(b, shape=(*b.without_repeats().shape[:-2], *b.shape[-2:]))
@@ -107,13 +78,13 @@ def emit_product(draft: Draft, product: Product) -> None:
     dtype = dtypes.promote(product.a.dtype, product.b.dtype)
 
     exact = dtype not in dtypes.FLOATS and product.sums_exactly and out.dtype != dtype
-    tiny = not nest.summed and 0 < nest.depth.size <= TINY and nest.columns.size <= TINY
-    parts = 1 if tiny else _deep_parts(nest, out, product.b.constant)
-    if not tiny:
+    is_tiny = tiny.applies(product, nest)
+    parts = 1 if is_tiny else _deep_parts(nest, out, product.b.constant)
+    if not is_tiny:
         product = _oriented(draft, product)
         out = product.out
     adjacent = out.shape[-1] == 1 or out.strides[-1] == 1
-    if exact or parts > 1 or (tiny and product.has_epilogue):
+    if exact or parts > 1 or (is_tiny and product.has_epilogue):
         summed = dtype if exact else dtypes.working(out.dtype)
         sums = out if adjacent and out.dtype == summed else draft.temporary(out.shape, summed)
         if parts > 1:
@@ -124,10 +95,14 @@ def emit_product(draft: Draft, product: Product) -> None:
             _emit_epilogue(draft, product, sums)
         return
     with written(draft, out, directly=adjacent) as out:
-        if tiny:
-            _emit_tiny(draft, product.bare(out))
+        if is_tiny:
+            tiny.emit_tiny(draft, product.bare(out))
         else:
             bias, residual = (
                 _with_columns_adjacent(draft, view) for view in (product.bias, product.residual)
             )
-            emit_tiled(draft, replace(product, out=out, bias=bias, residual=residual), Axis())
+            product = replace(product, out=out, bias=bias, residual=residual)
+            if along_rows.applies(nest := nest_of(product), product.b.constant):
+                along_rows.emit_along_rows(draft, product, nest)
+            else:
+                emit_tiled(draft, product, Axis())

@@ -64,7 +64,7 @@ class Nest:
         return turns(self.batch) * self.row_count * self.columns.size * self.total_depth
 
 
-def nest_of(product: Product, *, joins_depth: bool = True) -> Nest:
+def nest_of(product: Product) -> Nest:
     a, b, out = product.a, product.b, product.out
     sizes = tuple(
         b_size if a_size == 1 else a_size for a_size, b_size in zip(a.shape[:-2], b.shape[:-2], strict=True)
@@ -77,7 +77,7 @@ def nest_of(product: Product, *, joins_depth: bool = True) -> Nest:
     *batch, row_axis, column_axis, depth_axis = axes_of((*sizes, rows, columns, depth), x=x, y=y, **results)
     kept = [axis for axis, size in zip(batch, out.shape, strict=False) if size == axis.size]
     summed = [axis for axis, size in zip(batch, out.shape, strict=False) if size != axis.size]
-    if joins_depth and depth:
+    if depth:
         *summed, depth_axis = merged([*summed, depth_axis]) or [depth_axis]
     row_axes = [Axis(), Axis(), *merged([*(axis for axis in kept if axis.y == 0), row_axis])]
     outer = merged([*(axis for axis in kept if axis.y), *row_axes[:-2]])
