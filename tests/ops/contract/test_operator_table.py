@@ -1,0 +1,84 @@
+"""0-D and empty arrays through every entry of the operator table, so that a new one cannot forget them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import numba_kernels as nk
+from numba_kernels.ops import activations
+from numba_kernels.ops.dispatch import OPERATORS
+from tests.support import data, reference
+from tests.support.checks import assert_close, assert_same
+
+X = 0.5
+
+
+class Recipe(NamedTuple):
+    call: Callable
+    of_zero_d: float | None
+    """The result for a 0-D array of X, or None where that is a ShapeError."""
+    empty: tuple = (0, 3)
+    of_empty: tuple = (0, 3)
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def unary(activation):
+    name, *arguments = reference.name_and_arguments(activation)
+    return Recipe(lambda x: getattr(nk, name)(x, *arguments), reference.activate(X, activation))
+
+
+def binary(name):
+    return Recipe(lambda x: getattr(nk, name)(x, np.float32(2)), getattr(np, name)(X, 2))
+
+
+IMAGES = (0, 3, 4, 4)
+RECIPES = {
+    **{reference.name_and_arguments(activation)[0]: unary(activation) for activation in data.ACTIVATIONS},
+    **{name: binary(name) for name in data.BINARY},
+    **{name: Recipe(partial(getattr(nk, name), axis=-1), X, of_empty=(0,)) for name in data.REDUCTIONS},
+    "exp": Recipe(activations.exp, math.exp(X)),
+    "erf": Recipe(activations.erf, math.erf(X)),
+    # A NaN is the one 0-D bound that goes the way of arrays.
+    "clip between arrays": Recipe(lambda x: nk.clip(x, x, math.nan), math.nan),
+    "prelu": Recipe(lambda x: nk.prelu(-x, [0.5]), -X / 2),
+    "softmax": Recipe(nk.softmax, 1),
+    "log_softmax": Recipe(nk.log_softmax, 0),
+    "layer_norm": Recipe(nk.layer_norm, 0),
+    "sum_to_shape": Recipe(
+        lambda x: nk.sum_to_shape(x, x.shape[:1] + (1,) * (x.ndim > 0)), X, (0, 3), (0, 1)
+    ),
+    "matmul": Recipe(lambda x: nk.matmul(x, ones(3, 2)), None, of_empty=(0, 2)),
+    "Linear": Recipe(nk.Linear(ones(2, 3)), None, of_empty=(0, 2)),
+    "matmul_grad of a": Recipe(lambda x: nk.matmul_grad(x, ones(3, 2), ones(0, 2))[0], None),
+    "matmul_grad of b": Recipe(lambda x: nk.matmul_grad(ones(2, 0), x, ones(2, 3))[1], None),
+    "conv1d": Recipe(lambda x: nk.conv1d(x, ones(2, 3, 3)), None, (0, 3, 4), (0, 2, 2)),
+    "conv2d": Recipe(lambda x: nk.conv2d(x, ones(2, 3, 3, 3)), None, IMAGES, (0, 2, 2, 2)),
+    "max_pool2d": Recipe(lambda x: nk.max_pool2d(x, 2), None, IMAGES, (0, 3, 2, 2)),
+    "avg_pool2d": Recipe(lambda x: nk.avg_pool2d(x, 2), None, IMAGES, (0, 3, 2, 2)),
+    "to_blocked": Recipe(lambda x: np.asarray(nk.to_blocked(x)), None, IMAGES, IMAGES),
+    "from_blocked": Recipe(lambda x: nk.from_blocked(nk.to_blocked(x)), None, IMAGES, IMAGES),
+}
+
+
+@pytest.mark.parametrize("name", sorted({*OPERATORS, *RECIPES}))
+def test_zero_d_and_empty_arrays(name, monkeypatch):
+    assert name in RECIPES, "say in RECIPES what this operator makes of 0-D and empty arrays"
+    recipe, operator, called = RECIPES[name], OPERATORS[name], []
+    call = type(operator).__call__
+    monkeypatch.setattr(
+        type(operator), "__call__", lambda self, *args, **kw: called.append(self) or call(self, *args, **kw)
+    )
+    assert_same(recipe.call(ones(*recipe.empty)), ones(*recipe.of_empty))
+    assert operator in called, "the recipe reaches another operator"
+    if recipe.of_zero_d is None:
+        with pytest.raises(nk.ShapeError):
+            recipe.call(np.array(X, np.float32))
+    else:
+        assert_close(recipe.call(np.array(X, np.float32)), np.float32(recipe.of_zero_d), 1e-6)

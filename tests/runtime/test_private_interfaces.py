@@ -1,0 +1,50 @@
+"""What we use of Numba, NumPy and CPython that they do not promise. After an upgrade, look here first."""
+
+import ctypes
+from inspect import signature
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+import pytest
+from numba.core import codegen, compiler
+from numba.core.registry import cpu_target
+from numba.np.ufunc import parallel
+
+from numba_kernels.kernels import program
+from numba_kernels.runtime.compiler import _Collector
+
+
+@pytest.mark.parametrize("name", ["_optimize_functions", "_optimize_final_module", "_finalize_final_module"])
+def test_the_collector_overrides_real_methods(name):
+    ours, theirs = (signature(getattr(owner, name)) for owner in (_Collector, codegen.JITCodeLibrary))
+    assert len(ours.parameters) == len(theirs.parameters)
+
+
+def test_the_code_generator_has_what_we_read():
+    generator = cpu_target.target_context.codegen()
+    assert isinstance(generator._tm, llvm.TargetMachine)
+    assert isinstance(generator._data_layout, str)
+    assert [type(part) for part in generator.magic_tuple()] == [str] * 3
+    assert isinstance(_Collector(generator, "probe")._final_module, llvm.ModuleRef)
+
+
+def test_the_compiler_takes_our_flags_and_library():
+    flags = compiler.Flags()
+    cpu_target.options.parse_as_flags(flags, {"nopython": True, "_nrt": False})
+    assert not flags.nrt
+    assert {"no_compile", "no_cpython_wrapper", "no_cfunc_wrapper"} <= set(flags.options)
+    assert "library" in signature(compiler.compile_extra).parameters
+
+
+def test_the_thread_count_has_a_c_function():
+    expected = numba.get_num_threads()
+    address = ctypes.cast(parallel._get_num_threads, ctypes.c_void_p).value
+    assert ctypes.CFUNCTYPE(ctypes.c_int)(address)() == expected
+
+
+def test_tuples_and_arrays_keep_their_pointers_where_the_entry_reads_them():
+    array = np.ones(3)
+    held = (array,)
+    assert ctypes.c_size_t.from_address(id(held) + program._TUPLE_ITEMS_BYTES).value == id(array)
+    assert ctypes.c_size_t.from_address(id(array) + program._ARRAY_DATA_BYTES).value == array.ctypes.data

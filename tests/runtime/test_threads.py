@@ -1,0 +1,60 @@
+"""Threads and forks, under which Numba's own thread pool would hang or abort."""
+
+import os
+
+import pytest
+
+from tests.runtime.processes import run_with_cache
+
+# The workqueue layer is the one that aborts on concurrent launches; OpenMP is the one that dies in a fork.
+every_layer = pytest.mark.parametrize("layer", ["default", "workqueue"])
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+
+    def with_two_threads(script, layer="default"):
+        return run_with_cache(folder, script, NUMBA_NUM_THREADS=2, NUMBA_THREADING_LAYER=layer)
+
+    return with_two_threads
+
+
+@every_layer
+def test_concurrent_threads_get_right_results(run, layer):
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        assert "in parallel" in str(nk.explain(nk.add, np.ones(2**18, np.float32), 1))
+        with ThreadPoolExecutor(4) as pool:
+            print(len(list(pool.map(check_add, [2**18 + i % 7 for i in range(200)]))))
+    """
+    assert run(script, layer) == "200"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@every_layer
+def test_a_forked_child_gets_right_results(run, layer):
+    script = """
+        import os, signal
+        check_add(2**18)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            check_add(2**18)
+            check_add(2**19)
+            os._exit(0)
+        check_add(2**18)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run(script, layer) == "0"
+
+
+def test_the_pool_starts_late_and_leaves_the_start_method_open(run):
+    script = """
+        import multiprocessing
+        from numba.np.ufunc import parallel
+        check_add()
+        early = parallel._is_initialized
+        check_add(2**18)
+        print(early, parallel._is_initialized, multiprocessing.get_start_method(allow_none=True))
+    """
+    assert run(script) == "False True None"

@@ -1,0 +1,94 @@
+"""Error bounds of the vector functions, against extended precision."""
+
+import math
+
+import numpy as np
+import pytest
+
+from numba_kernels.ops import activations
+
+WIDE = np.longdouble
+_PI = 4 * np.arctan(WIDE(1))
+
+
+def _extended(function, slope_sign):
+    """libm's float64 function, corrected to first order for the rounding of its argument."""
+
+    def extended(z):
+        near = z.astype(np.float64)
+        slope = slope_sign * 2 / np.sqrt(_PI) * np.exp(-z * z)
+        return np.array([*map(function, near.tolist())], WIDE) + slope * (z - near)
+
+    return extended
+
+
+def _sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+EXACT = {
+    "exp": np.exp,
+    "erf": _extended(math.erf, 1),
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+    "silu": lambda x: x * _sigmoid(x),
+    "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "hard_sigmoid": lambda x: np.clip(x + 3, 0, 6) / 6,
+    "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "gelu": lambda x: x / 2 * _extended(math.erfc, -1)(-x / np.sqrt(WIDE(2))),
+    "gelu_tanh": lambda x: x * _sigmoid(2 * np.sqrt(2 / _PI) * (x + WIDE("0.044715") * x**3)),
+}
+# In units in the last place, for float32 and float64.
+BOUNDS = {
+    "exp": (1.5, 2),
+    "erf": (4, 14),
+    "tanh": (2, 2),
+    "sigmoid": (3, 3),
+    "silu": (4, 4),
+    "mish": (5, 5),
+    "hard_sigmoid": (2, 2),
+    "hard_swish": (3, 3),
+    "gelu": (8, 45),
+    "gelu_tanh": (4, 4),
+}
+# Below -1 these fall so steeply that one rounding of x moves them by many ulps: there the ulp is that of 1.
+STEEP = ("gelu", "gelu_tanh")
+
+
+def sweep(dtype, count):
+    """Dense where the functions bend and where exp has its range, and every magnitude elsewhere."""
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    magnitudes = 2 ** rng.uniform(info.minexp, info.maxexp - 1, count // 8)
+    even = [rng.uniform(-reach, reach, count) for reach in (1, 8, 1.05 * math.log(info.max))]
+    return np.concatenate([*even, magnitudes, -magnitudes, [0]]).astype(dtype)
+
+
+@np.errstate(all="ignore")
+def errors_in_ulps(name, x):
+    info, exact = np.finfo(x.dtype), EXACT[name](x.astype(WIDE))
+    actual, rounded = getattr(activations, name)(x), exact.astype(x.dtype)
+    ulp = np.where((x < -1) & (name in STEEP), info.eps, np.spacing(abs(rounded)))
+    # exp gives 0 for a subnormal, which silu and mish would have multiplied by x.
+    flushed = (actual == 0) & (abs(exact) < 1.002 * info.smallest_normal * np.maximum(abs(x.astype(WIDE)), 1))
+    overflowed = np.isinf(rounded) & (actual == rounded)
+    return np.where(flushed | overflowed, 0, abs(actual - exact) / ulp)
+
+
+@pytest.mark.parametrize("count", [50_000, pytest.param(2_000_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", EXACT)
+def test_error_bound(name, dtype, count):
+    if np.finfo(WIDE).nmant <= np.finfo(dtype).nmant:
+        pytest.skip("long double is no wider than float64 here")
+    x = sweep(dtype, count)
+    errors = errors_in_ulps(name, x)
+    assert errors.max() <= BOUNDS[name][dtype == "float64"], f"at {x[errors.argmax()]!r}"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("name", "expected"), [("exp", [0, 1, np.inf, np.nan]), ("erf", [-1, 0, 1, np.nan])], ids=["exp", "erf"]
+)
+def test_special_values(name, expected, dtype):
+    x = np.array([-np.inf, 0, np.inf, np.nan], dtype)
+    np.testing.assert_array_equal(getattr(activations, name)(x), expected)
