@@ -1,5 +1,6 @@
 """Fast CPU convolution, broadcasting and matmul for NumPy arrays, in pure Python and Numba."""
 
+from numba_kernels.graph.compiled import compile
 from numba_kernels.ops.activations import (
     clip,
     gelu,
@@ -43,6 +44,7 @@ __all__ = [
     "add",
     "avg_pool2d",
     "clip",
+    "compile",
     "concatenate",
     "conv1d",
     "conv2d",

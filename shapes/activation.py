@@ -54,7 +54,10 @@ class Activation:
     def as_option(self) -> Any:
         """The plain value that a user would pass for it."""
         if self.formula == "clip":
-            return "clip", self.first, self.second
+            named = [
+                name for name, bounds in _CLIPS.items() if repr(bounds) == repr((self.first, self.second))
+            ]
+            return named[0] if named else ("clip", self.first, self.second)
         return ("leaky_relu", self.first) if self.formula == "leaky_relu" else self.formula if self else None
 
     def parameters(self, dtype: str) -> Parameters:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from shapes.axes import ROLES
 from shapes.dtypes import ITEM_BYTES
@@ -56,6 +57,11 @@ class Packing:
     buffer: int
     program: Program
 
+    @cached_property
+    def name(self) -> str:
+        """Stands for the program, and is quicker to hash."""
+        return repr(self.program)
+
 
 @dataclass(frozen=True, repr=False)
 class Plan:
@@ -70,6 +76,8 @@ class Plan:
     packings: tuple[Packing, ...] = ()
     in_place: bool = False
     """Whether the result may be the very same array as an input."""
+    flops: int = 0
+    """Of the plain formula: two for each product, or else one for each output."""
 
     @property
     def out_shape(self) -> Shape:
@@ -97,6 +105,7 @@ class Draft:
     """The caller's `out=`, if any."""
     kernel: str = ""
     in_place: bool = False
+    products: int = 0
     _result: View | None = None
     _reasons: list[str] = field(default_factory=list)
     _phases: list[Phase] = field(default_factory=list)
@@ -169,7 +178,15 @@ class Draft:
         assert self._result is not None and self.kernel
         reasons, packings = tuple(self._reasons), tuple(self._packings)
         return Plan(
-            self.op, self.kernel, self._result, self.target, reasons, self.program(), packings, self.in_place
+            self.op,
+            self.kernel,
+            self._result,
+            self.target,
+            reasons,
+            self.program(),
+            packings,
+            self.in_place,
+            2 * self.products or self._result.size,
         )
 
 

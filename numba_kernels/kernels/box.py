@@ -66,7 +66,7 @@ def is_staged(results: Any) -> Any:
 
 
 def patch_offsets(job: Any, box: Any, image: Value, row: Value, column: Value) -> Callable[..., RowOffset]:
-    """From a pixel on, `result(i, j)` gives the offsets of a tile whose rows are pixels (i, j), (i, j + 1)..."""
+    """`result(i, j)` gives the offsets of a tile whose rows are the pixels (i, j), (i, j + 1)... on."""
     offsets, staged, stage_step = new_offsets(), is_staged(job.results), job.pass_filters
     pixel_offsets(offsets, job, image, row, column)
     down, along = job.height.output, job.width.output

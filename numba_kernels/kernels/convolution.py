@@ -30,7 +30,7 @@ from shapes.target import BLOCK
 def convolution_kernel(launch: int, operands: int, boxes: int, workers: int) -> None:
     """Each worker takes a contiguous share of the boxes: images x rows x columns x filter passes."""
     for worker in prange(workers):
-        share = np.intp(worker)
+        share = int(np.intp(worker))
         run_share(launch, operands, boxes * share // workers, boxes * (share + 1) // workers, share)
 
 

@@ -32,7 +32,7 @@ _STAGE_BYTES = (STAGE_ELEMENTS + LANES) * 8
 def elementwise_kernel(launch: int, operands: int, runs: int, workers: int) -> None:
     """Each worker takes a contiguous share of the runs."""
     for worker in prange(workers):
-        share = np.intp(worker)
+        share = int(np.intp(worker))
         run_share(launch, operands, runs * share // workers, runs * (share + 1) // workers, share)
 
 

@@ -24,8 +24,9 @@ class Encoded:
         return self._blocks[-1].buffer_info()[0]
 
     def _words(self, record: Any) -> list[int]:
-        words = []
-        for name, (_, annotation) in layout(type(record))[0].items():
+        words: list[int] = []
+        kind: Any = type(record)
+        for name, (_, annotation) in layout(kind)[0].items():
             value = getattr(record, name)
             words += self._words(value) if is_record(annotation) else [self._word(value, annotation)]
         return words

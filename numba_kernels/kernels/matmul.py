@@ -25,7 +25,7 @@ from shapes.tiling import DOT_COLUMNS
 def matmul_kernel(launch: int, operands: int, panels: int, workers: int) -> None:
     """Each worker takes a contiguous share of batch x row blocks x column panels."""
     for worker in prange(workers):
-        share = np.intp(worker)
+        share = int(np.intp(worker))
         run_share(launch, operands, panels * share // workers, panels * (share + 1) // workers, share)
 
 

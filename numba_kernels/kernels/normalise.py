@@ -1,4 +1,4 @@
-"""Softmax and layer normalisation. Each pass covers several rows, so that their reductions overlap in time."""
+"""Softmax and layer normalisation. Each pass covers several rows, so that their reductions overlap."""
 
 import math
 import operator
@@ -107,7 +107,7 @@ def _softmax_rows(dtype: str, lanes: int, logarithm: bool) -> Callable[..., None
 def _softmax_columns(dtype: str, logarithm: bool) -> Callable[..., None]:
     typed = cast_to(dtype)
 
-    def normalise(x: Any, out: Any, length: Value, step: Value, count: Value | None) -> None:
+    def normalise(x: Any, out: Any, length: Any, step: Any, count: Any) -> None:
         peak, total = Variable(constant(-math.inf, dtype, BLOCK)), Variable(constant(0, "float64", BLOCK))
         for i in repeat(length):
             peak.value = at_least(peak.value, (x + i * step).load(BLOCK, count))

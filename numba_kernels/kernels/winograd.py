@@ -1,4 +1,4 @@
-"""Winograd convolution: transform a box's patches, multiply them on the tile point by point, transform back."""
+"""Winograd convolution: transform a box's patches, multiply them point by point, and transform back."""
 
 import operator
 from collections.abc import Callable
@@ -53,16 +53,16 @@ def _transform_patch(
     for j in repeat(size):
         column = [source(i, j) for i in range(size)]
         for first in range(0, BLOCK, lanes):
-            for i, value in enumerate(transform_input([(pixel + first).load(lanes) for pixel in column])):
-                (halfway + j * BLOCK + (i * size * BLOCK + first)).store(value)
+            for k, value in enumerate(transform_input([(pixel + first).load(lanes) for pixel in column])):
+                (halfway + j * BLOCK + (k * size * BLOCK + first)).store(value)
     point_step = job.input_point
     for i in repeat(size):
         row, points = halfway + i * (size * BLOCK), target + i * size * point_step
         for first in range(0, BLOCK, lanes):
-            for j, value in enumerate(
+            for k, value in enumerate(
                 transform_input([(row + (j * BLOCK + first)).load(lanes) for j in range(size)])
             ):
-                (points + point_step * j + first).store(value)
+                (points + point_step * k + first).store(value)
 
 
 def _input_transformer(side: int, lanes: int) -> Callable[..., None]:
@@ -105,8 +105,8 @@ def _output_transformer(side: int, lanes: int) -> Callable[..., Any]:
             points = products + j * point_step
             for first in range(0, BLOCK, lanes):
                 values = [(points + point_step * (i * size) + first).load(lanes) for i in range(size)]
-                for i, value in enumerate(transform_output(values)):
-                    (halfway + j * BLOCK + (i * size * BLOCK + first)).store(value)
+                for k, value in enumerate(transform_output(values)):
+                    (halfway + j * BLOCK + (k * size * BLOCK + first)).store(value)
         offsets = patch_offsets(direct, box, image, row, column)
         width = at_most(box.columns.start + box.columns.count - column, side)
         simple = is_simple(strip, BLOCK) & (strip.epilogue.bias.moves >= strip.epilogue.bias.present)

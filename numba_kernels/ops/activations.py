@@ -6,11 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_kernels.ops import intake
-from numba_kernels.ops.dispatch import Operator, one_array
+from numba_kernels.ops.dispatch import Deferred, Operator, Trait, arrays
 from numba_kernels.ops.elementwise import maximum, minimum, with_weak_scalars
 from shapes import dtypes
 from shapes.activation import Activation
 from shapes.elementwise.rules import plan_clip, plan_prelu, plan_unary
+
+_ELEMENTWISE = Trait.ELEMENTWISE | Trait.BFLOAT16
+_ACTIVATION = _ELEMENTWISE | Trait.ACTIVATION
 
 
 class Unary(Protocol):
@@ -18,7 +21,13 @@ class Unary(Protocol):
 
 
 def _unary(name: str, formula: str, activation: Any = None) -> Unary:
-    operator = Operator(name, plan_unary, one_array, {"activation": activation or name})
+    operator = Operator(
+        name,
+        plan_unary,
+        arrays,
+        {"activation": activation or name},
+        traits=_ACTIVATION if activation is None else Trait.ELEMENTWISE,
+    )
 
     def function(x: ArrayLike, *, out: Any = None) -> Any:
         return operator((x,), out)
@@ -49,10 +58,12 @@ def _take_in_prelu(op: str, x: Any, alpha: Any) -> tuple[Any, ...]:
     return x, intake.as_side_operand(op, "alpha", slopes, dtypes.floating(intake.dtype_of(x)))
 
 
-_LEAKY_RELU = Operator("leaky_relu", plan_unary, one_array)
-_CLIP = Operator("clip", plan_unary, one_array)
-_CLIP_BETWEEN = Operator("clip", plan_clip, with_weak_scalars("x", "low", "high"), variant=" between arrays")
-_PRELU = Operator("prelu", plan_prelu, _take_in_prelu)
+_LEAKY_RELU = Operator("leaky_relu", plan_unary, arrays, traits=_ACTIVATION)
+_CLIP = Operator("clip", plan_unary, arrays, traits=_ACTIVATION)
+_CLIP_BETWEEN = Operator(
+    "clip", plan_clip, with_weak_scalars("x", "low", "high"), variant=" between arrays", traits=_ELEMENTWISE
+)
+_PRELU = Operator("prelu", plan_prelu, _take_in_prelu, traits=_ELEMENTWISE)
 
 
 def leaky_relu(x: ArrayLike, slope: float = 0.01, *, out: Any = None) -> Any:
@@ -60,9 +71,14 @@ def leaky_relu(x: ArrayLike, slope: float = 0.01, *, out: Any = None) -> Any:
     return _LEAKY_RELU((x,), out, {"activation": ("leaky_relu", slope)})
 
 
+def _is_number(bound: Any) -> bool:
+    """A NaN bound makes every result NaN, which only the loop for arrays does."""
+    return not isinstance(bound, Deferred) and np.ndim(bound) == 0 and bound == bound
+
+
 def clip(x: ArrayLike, low: Any, high: Any, *, out: Any = None) -> Any:
     """min(max(x, low), high), keeping NaN. A bound is a number, an array that broadcasts, or None."""
-    if all(bound is None or (np.ndim(bound) == 0 and bound == bound) for bound in (low, high)):
+    if all(bound is None or _is_number(bound) for bound in (low, high)):
         return _CLIP((x,), out, {"activation": ("clip", low, high)})
     if low is None or high is None:
         return maximum(x, low, out=out) if high is None else minimum(x, high, out=out)

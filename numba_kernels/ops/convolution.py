@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_kernels.ops import intake
-from numba_kernels.ops.dispatch import Operator, one_array
+from numba_kernels.ops.dispatch import Operator, Trait, arrays
 from numba_kernels.ops.layer import Layer
 from shapes import dtypes
 from shapes.conv.rules import check_algorithm, conv_dtype, plan_conv, plan_pool, read_settings
@@ -34,10 +34,11 @@ def _take_in(op: str, x: Any, weight: Any, bias: Any, residual: Any) -> tuple[An
     )
 
 
-_CONV2D = Operator("conv2d", plan_conv, _take_in)
-_CONV1D = Operator("conv1d", plan_conv, _take_in, {"axes": 1})
-_MAX_POOL = Operator("max_pool2d", plan_pool, one_array, {"pooling": "max"})
-_AVG_POOL = Operator("avg_pool2d", plan_pool, one_array, {"pooling": "sum"})
+_WINDOW = Trait.WINDOW | Trait.BFLOAT16
+_CONV2D = Operator("conv2d", plan_conv, _take_in, traits=_WINDOW | Trait.EPILOGUE)
+_CONV1D = Operator("conv1d", plan_conv, _take_in, {"axes": 1}, traits=_WINDOW | Trait.EPILOGUE)
+_MAX_POOL = Operator("max_pool2d", plan_pool, arrays, {"pooling": "max"}, traits=_WINDOW)
+_AVG_POOL = Operator("avg_pool2d", plan_pool, arrays, {"pooling": "sum"}, traits=_WINDOW)
 
 
 def conv2d(

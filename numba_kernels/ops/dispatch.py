@@ -2,9 +2,10 @@
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from math import prod
 from typing import Any
 
@@ -49,6 +50,26 @@ def using(target: Target) -> Iterator[None]:
         steps.clear()
 
 
+class Trait(Flag):
+    """What graph passes may assume of an operator."""
+
+    NONE = 0
+    ELEMENTWISE = auto()
+    """It takes any layout, and gives a blocked result if an operand is blocked."""
+    BINARY = auto()
+    """It takes an `activation`."""
+    ACTIVATION = auto()
+    """It can be the `activation` of another."""
+    EPILOGUE = auto()
+    """Its operands are x, weight, bias and residual, and it takes an `activation`."""
+    WINDOW = auto()
+    """It slides over an image, and can give either layout."""
+    REDUCTION = auto()
+    COPY = auto()
+    BFLOAT16 = auto()
+    """A graph may lower it to bfloat16."""
+
+
 class Deferred(ABC):
     """An operand that takes over the calls that it is passed to, so that they run nothing."""
 
@@ -56,6 +77,9 @@ class Deferred(ABC):
     def take_over(
         self, operator: "Operator", operands: tuple[Any, ...], out: Any, options: Options
     ) -> Any: ...
+
+    def take_over_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
 
 def _may_overlap_itself(array: ndarray) -> bool:
@@ -88,7 +112,7 @@ class Prepared:
         self.dtype, self.shape = intake.NUMPY_TYPES[result.dtype], result.storage().shape
         self.channels = result.shape[1] if result.blocked else None
         self.small = not result.blocked and prod(self.shape) * result.item_bytes < _ALIGNED_FROM_BYTES
-        self.packings = [(p.buffer - FIRST_INPUT, repr(p.program), p.program) for p in plan.packings]
+        self.packings = [(p.buffer - FIRST_INPUT, p.name, p.program) for p in plan.packings]
 
         def coincides(view: View) -> bool:
             same_form = (view.shape, view.item_bytes, view.blocked) == (
@@ -125,6 +149,7 @@ class Operator:
     fixed: dict[str, Any] = field(default_factory=dict)
     """Arguments of the planner that the caller has no say in."""
     variant: str = ""
+    traits: Trait = Trait.NONE
 
     def __post_init__(self) -> None:
         OPERATORS[self.name + self.variant] = self
@@ -137,7 +162,7 @@ class Operator:
             key: list[Any] = [self, options and pickle.dumps(options)]
         except (pickle.PicklingError, TypeError, AttributeError):
             key = [self, object()]
-        arrays = []
+        buffers = []
         for operand in (out, *operands):
             kind = type(operand)
             if kind is ndarray:
@@ -152,31 +177,33 @@ class Operator:
                 key.append(None)
             else:
                 return self._take_in_and_call(operands, out, options)
-            arrays.append(operand)
+            buffers.append(operand)
         prepared = steps.get(signature := tuple(key))
         if prepared is None:
             if not clean:
                 return self._take_in_and_call(operands, out, options)
             prepared = self._prepare(signature, operands, out, options)
         if out is None:
-            arrays[0] = out = prepared.allocate()
+            buffers[0] = out = prepared.allocate()
             if prepared.channels is not None:
                 out = Blocked._wrap(out, prepared.channels)
-        elif not arrays[0].flags.writeable:
+        elif not buffers[0].flags.writeable:
             raise ValueError(f"{self.name}: out is read-only.")
         for position, name, program in prepared.packings:
-            arrays.append(operands[position].packed(name, program))
-        if prepared.step.run(arrays):
+            buffers.append(operands[position].packed(name, program))
+        if prepared.step.run(buffers):
             return self._call_through_copy(operands, out, options)
         return out
 
     def plan(self, operands: tuple[Any, ...], out: Any, options: Options) -> Plan:
         """For clean operands."""
         views = [intake.view_of(self.name, operand) for operand in operands]
-        given = {**self.fixed, **(options or {})}
-        return make_plan(
-            self.name, self.planner, current_target(), *views, out=intake.view_of(self.name, out), **given
-        )
+        return self.plan_views(views, intake.view_of(self.name, out), options, current_target())
+
+    def plan_views(
+        self, views: Sequence[View | None], out: View | None, options: Options, target: Target
+    ) -> Plan:
+        return make_plan(self.name, self.planner, target, *views, out=out, **self.fixed, **(options or {}))
 
     def _take_in_and_call(self, operands: tuple[Any, ...], out: Any, options: Options) -> Any:
         for operand in operands:
@@ -209,5 +236,6 @@ class Operator:
         return prepared
 
 
-def one_array(op: str, x: Any) -> tuple[Any, ...]:
-    return (intake.as_operand(op, "x", x),)
+def arrays(op: str, *operands: Any) -> tuple[Any, ...]:
+    """The intake of operators that have no side operand."""
+    return tuple(intake.as_operand(op, "x", operand) for operand in operands)

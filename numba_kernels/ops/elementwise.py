@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from numba_kernels.kernels.step import NO_SCRATCH
 from numba_kernels.ops import intake
-from numba_kernels.ops.dispatch import Operator, steps
+from numba_kernels.ops.dispatch import Operator, Trait, steps
 from shapes import dtypes
 from shapes.elementwise.rules import binary_dtype, plan_binary
 
@@ -45,7 +45,13 @@ def with_weak_scalars(*names: str) -> Callable[..., tuple[Any, ...]]:
 
 
 def _binary(name: str, formula: str) -> Binary:
-    operator = Operator(name, plan_binary, with_weak_scalars("x", "y"), {"formula": name})
+    operator = Operator(
+        name,
+        plan_binary,
+        with_weak_scalars("x", "y"),
+        {"formula": name},
+        traits=Trait.ELEMENTWISE | Trait.BINARY | Trait.BFLOAT16,
+    )
 
     def function(x: Any, y: Any, *, axis: int | None = None, activation: Any = None, out: Any = None) -> Any:
         if axis is not None or activation is not None:

@@ -29,7 +29,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     name and `plan.out_shape` the result's shape. Kernel names and reasons may change in any release.
     """
     ours = isinstance(function, Layer) or (
-        isfunction(function) and function.__module__.startswith(__package__)
+        isfunction(function) and function.__module__.startswith("numba_kernels.ops")
     )
     if not ours or function is explain:
         raise TypeError(f"explain: expected a numba_kernels function or layer, not {function!r}.")

@@ -92,9 +92,7 @@ def as_side_operand(op: str, name: str, value: Any, dtype: str) -> Operand | Non
     if type(value) is Weights:
         if value.dtype == goal and not value.weak:
             return value
-        if goal not in value.casts:
-            value.casts[goal] = Weights(_cast(op, name, value.array, dtype))
-        return value.casts[goal]
+        return value.derived(dtype, lambda array: _cast(op, name, array, dtype))
     operand = as_operand(op, name, value)
     if operand.dtype == goal:
         return operand

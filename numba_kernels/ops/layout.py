@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import Operator, one_array
+from numba_kernels.ops.dispatch import Operator, arrays
 from shapes.reorder import plan_from_blocked, plan_to_blocked
 
-_TO_BLOCKED = Operator("to_blocked", plan_to_blocked, one_array)
-_FROM_BLOCKED = Operator("from_blocked", plan_from_blocked, one_array)
+_TO_BLOCKED = Operator("to_blocked", plan_to_blocked, arrays)
+_FROM_BLOCKED = Operator("from_blocked", plan_from_blocked, arrays)
 
 
 def to_blocked(x: ArrayLike, *, layout: str = "NCHW", out: Blocked | None = None) -> Blocked:

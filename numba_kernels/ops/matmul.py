@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_kernels.ops import intake
-from numba_kernels.ops.dispatch import Operator
+from numba_kernels.ops.dispatch import Operator, Trait
 from numba_kernels.ops.explain import EXPLAINERS
 from numba_kernels.ops.layer import Layer
 from shapes import dtypes
@@ -42,8 +42,8 @@ def _take_in_grad(op: str, a: Any, b: Any, grad: Any) -> tuple[Any, ...]:
     return a, b, intake.as_operand(op, "grad", grad)
 
 
-_MATMUL = Operator("matmul", plan_matmul, _take_in)
-_LINEAR = Operator("Linear", plan_linear, _take_in_linear)
+_MATMUL = Operator("matmul", plan_matmul, _take_in, traits=Trait.EPILOGUE | Trait.BFLOAT16)
+_LINEAR = Operator("Linear", plan_linear, _take_in_linear, traits=Trait.EPILOGUE | Trait.BFLOAT16)
 _GRADS = [Operator("matmul_grad", plan_matmul_grad, _take_in_grad, {"of": of}, f" of {of}") for of in "ab"]
 
 

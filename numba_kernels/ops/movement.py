@@ -1,4 +1,4 @@
-"""Functions that move data without arithmetic. `shapes` owns their rules; NumPy makes the views and copies."""
+"""Functions that move data without arithmetic. `shapes` owns their rules; NumPy makes the result."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import clean_out, current_target
+from numba_kernels.ops.dispatch import Deferred, clean_out, current_target
 from numba_kernels.ops.explain import EXPLAINERS
 from shapes import dtypes, movement, options
 from shapes.broadcast import read_shape
@@ -27,6 +27,9 @@ class _Move(NamedTuple):
     shape: Shape
     dtype: str
     make: Callable[[], Any]
+    operands: Sequence[Any] = ()
+    options: dict[str, Any] | None = None
+    """With the operands, what a graph needs to make the same move."""
     out: Any = None
 
 
@@ -42,6 +45,10 @@ def _movement(describe: Callable[_Arguments, _Move]) -> Callable[_Arguments, Any
     @wraps(describe)
     def function(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
         move = describe(*args, **kwargs)
+        for operand in move.operands:
+            if isinstance(operand, Deferred):
+                traced_as = "reshape" if op == "squeeze" else op
+                return operand.take_over_move(traced_as, list(move.operands), move.out, move.options or {})
         plan_for(move)
         if move.out is None:
             return move.make()
@@ -54,7 +61,7 @@ def _movement(describe: Callable[_Arguments, _Move]) -> Callable[_Arguments, Any
 
 def _take_in(op: str, x: Any) -> tuple[Any, str]:
     """A Blocked stays one until the movement is made."""
-    array = x if isinstance(x, Blocked) else intake.as_ndarray(op, "x", x)
+    array: Any = x if isinstance(x, Blocked | Deferred) else intake.as_ndarray(op, "x", x)
     return array, intake.type_name(op, "x", array.dtype)
 
 
@@ -63,7 +70,7 @@ def reshape(x: ArrayLike, shape: int | Sequence[int]) -> _Move:
     """x with another shape, as a view where NumPy would give one. One size may be -1."""
     array, dtype = _take_in("reshape", x)
     new = movement.reshape(array.shape, shape)
-    return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new))
+    return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new), [array], {"to": new})
 
 
 @_movement
@@ -71,7 +78,7 @@ def expand(x: ArrayLike, shape: int | Sequence[int]) -> _Move:
     """A read-only view of x broadcast to `shape`, in which -1 keeps an axis that x has."""
     array, dtype = _take_in("expand", x)
     new = movement.expand(array.shape, shape)
-    return _Move("view", new, dtype, lambda: np.broadcast_to(array, new))
+    return _Move("view", new, dtype, lambda: np.broadcast_to(array, new), [array], {"to": new})
 
 
 @_movement
@@ -79,7 +86,7 @@ def squeeze(x: ArrayLike, axis: int | Sequence[int] | None = None) -> _Move:
     """A view of x without the given axes of size 1, or without all of them."""
     array, dtype = _take_in("squeeze", x)
     new = movement.squeeze(array.shape, axis)
-    return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new))
+    return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new), [array], {"to": new})
 
 
 @_movement
@@ -88,20 +95,33 @@ def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> _Move:
     array, dtype = _take_in("transpose", x)
     order = movement.transpose_axes(array.shape, axes)
     return _Move(
-        "view", tuple(array.shape[i] for i in order), dtype, lambda: np.asarray(array).transpose(order)
+        "view",
+        tuple(array.shape[i] for i in order),
+        dtype,
+        lambda: np.asarray(array).transpose(order),
+        [array],
+        {"to": order},
     )
 
 
 def _joined(
     op: str, rule: Callable[..., Any], join: Callable[..., Any], arrays: Any, axis: Any, out: Any
 ) -> _Move:
-    if not isinstance(arrays, Iterable):
+    if not isinstance(arrays, Iterable | Deferred):
         raise TypeError(f"{op}: arrays must be a sequence of arrays, not {type(arrays).__name__}.")
-    taken = [_take_in(op, x) for x in arrays]
+    taken = [_take_in(op, x) for x in arrays]  # type: ignore[union-attr]
     new, index = rule([array.shape for array, _ in taken], axis)
     dtype = dtypes.promote(*(dtype for _, dtype in taken))
     numpy_type = intake.NUMPY_TYPES[dtype]
-    return _Move("copy", new, dtype, lambda: join([np.asarray(a, numpy_type) for a, _ in taken], index), out)
+    return _Move(
+        "copy",
+        new,
+        dtype,
+        lambda: join([np.asarray(a, numpy_type) for a, _ in taken], index),
+        [a for a, _ in taken],
+        {"axis": index, "dtype": dtype},
+        out,
+    )
 
 
 @_movement
@@ -125,14 +145,21 @@ def split(
     lengths, index = movement.split_sizes(array.shape, count, axis, sizes)
     first = *array.shape[:index], *lengths[:1], *array.shape[index + 1 :]
     cuts = list(accumulate(lengths))[:-1]
-    return _Move("view", first, dtype, lambda: np.split(np.asarray(array), cuts, index)[: len(lengths)])
+    return _Move(
+        "view",
+        first,
+        dtype,
+        lambda: np.split(np.asarray(array), cuts, index)[: len(lengths)],
+        [array],
+        {"axis": index, "sizes": lengths},
+    )
 
 
 @_movement
 def shape(x: ArrayLike, *, out: np.ndarray | None = None) -> _Move:
     """The shape of x as an int64 vector, which is empty for 0-D."""
     sizes = _take_in("shape", x)[0].shape
-    return _Move("copy", (len(sizes),), "int64", lambda: np.array(sizes, np.int64), out)
+    return _Move("copy", (len(sizes),), "int64", lambda: np.array(sizes, np.int64), out=out)
 
 
 @_movement
@@ -160,4 +187,4 @@ def gaussian(
         values += mean
         return np.asarray(values, intake.NUMPY_TYPES[name])
 
-    return _Move("random", sizes, name, draw, out)
+    return _Move("random", sizes, name, draw, out=out)

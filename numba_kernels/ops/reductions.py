@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_kernels.ops import intake
-from numba_kernels.ops.dispatch import Operator, one_array
+from numba_kernels.ops.dispatch import Operator, Trait, arrays
 from shapes import dtypes
 from shapes.normalise import plan_layer_norm, plan_softmax
 from shapes.reduction import plan_reduce, plan_sum_to_shape
@@ -23,7 +23,7 @@ class Reduction(Protocol):
 
 
 def _reduction(name: str, what: str) -> Reduction:
-    operator = Operator(name, plan_reduce, one_array, {"formula": name})
+    operator = Operator(name, plan_reduce, arrays, {"formula": name}, traits=Trait.REDUCTION)
 
     def function(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, out: Out = None) -> np.ndarray:
         return operator((x,), out, {"axis": axis, "keepdims": keepdims})
@@ -49,10 +49,10 @@ def _take_in_norm(op: str, x: Any, weight: Any, bias: Any) -> tuple[Any, ...]:
     )
 
 
-_SUM_TO_SHAPE = Operator("sum_to_shape", plan_sum_to_shape, one_array)
-_SOFTMAX = Operator("softmax", plan_softmax, one_array, {"logarithm": False})
-_LOG_SOFTMAX = Operator("log_softmax", plan_softmax, one_array, {"logarithm": True})
-_LAYER_NORM = Operator("layer_norm", plan_layer_norm, _take_in_norm)
+_SUM_TO_SHAPE = Operator("sum_to_shape", plan_sum_to_shape, arrays, traits=Trait.REDUCTION)
+_SOFTMAX = Operator("softmax", plan_softmax, arrays, {"logarithm": False}, traits=Trait.BFLOAT16)
+_LOG_SOFTMAX = Operator("log_softmax", plan_softmax, arrays, {"logarithm": True})
+_LAYER_NORM = Operator("layer_norm", plan_layer_norm, _take_in_norm, traits=Trait.BFLOAT16)
 
 
 def sum_to_shape(grad: ArrayLike, shape: int | Sequence[int], *, out: Out = None) -> np.ndarray:

@@ -73,6 +73,6 @@ class Variable:
 
 
 def opaque(offset: Value) -> Value:
-    """The same integer, hidden from LLVM, which would turn one offset shared by six rows into six pointers."""
+    """The same integer, hidden from LLVM, which would turn an offset that six rows share into six."""
     signature = ir.FunctionType(offset.ir.type, [offset.ir.type])
     return offset.like(builder().asm(signature, "", "=r,0", [offset.ir], side_effect=False))

@@ -1,6 +1,6 @@
 """Vector exp, erf and tanh. docs/accuracy.md states their error bounds.
 
-Each polynomial is interpolated at Chebyshev points when a kernel compiles, so one text serves both precisions.
+Each polynomial is interpolated at Chebyshev points when a kernel compiles, so one text serves both types.
 """
 
 import math
@@ -25,7 +25,7 @@ _NEAR_ZERO = 0.625
 @cache
 def _coefficients(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     fit = Chebyshev.interpolate(np.vectorize(function), degree, domain=(low, high))
-    return fit.convert(kind=Polynomial).coef.tolist()
+    return list(map(float, fit.convert(kind=Polynomial).coef))
 
 
 def _approximate(

@@ -26,12 +26,13 @@ def is_record(annotation: Any) -> bool:
 
 
 @cache
-def layout(record: type) -> tuple[dict[str, tuple[int, Any]], int]:
+def layout(record: Any) -> tuple[dict[str, tuple[int, Any]], int]:
     """The offset in bytes and the annotation of each field, and the size. Every field is whole words."""
     offsets, size = {}, 0
     for field in fields(record):
-        offsets[field.name] = size, field.type
-        size += layout(field.type)[1] if is_record(field.type) else WORD_BYTES
+        annotation: Any = field.type
+        offsets[field.name] = size, annotation
+        size += layout(annotation)[1] if is_record(annotation) else WORD_BYTES
     return offsets, size
 
 
@@ -132,7 +133,7 @@ class Pointer:
             value = rest.value
 
     def stream(self, value: Value) -> None:
-        """Store past the caches, to an address that is a multiple of the vector. Call `fence` before the routine ends."""
+        """Store past the caches, to an address aligned like the vector. A `fence` must follow."""
         value = convert(value, self.element)
         store = builder().store(
             value.ir, self._as(value.ir.type), align=min(LINE_BYTES, value.lanes * ITEM_BYTES[self.element])

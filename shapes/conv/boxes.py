@@ -61,7 +61,7 @@ def best_boxes(
 ) -> tuple[Boxes, float]:
     """The boxes for a result of this NCHW shape that keep the busiest core least busy, and their cycles."""
     images, filters, height, width = shape
-    candidates = []
+    candidates: list[tuple[float, int, Boxes, float]] = []
     for chunks in _pixel_chunks((images, height, width), most_pixels, pixel_unit):
         splits = [Split(size, chunk) for size, chunk in zip((images, height, width), chunks, strict=True)]
         fewest = ceil_div(filters, max(most_filters, filter_unit))

@@ -15,6 +15,8 @@ from shapes.view import View
 
 _Candidate = tuple[float, Callable[[], None]]
 _PANEL_CYCLES = 0.3
+FEWEST_BLOCKED_CHANNELS = 8
+"""With fewer, a graph leaves a value plain."""
 
 
 def _as_matrices(view: View) -> View | None:
@@ -33,7 +35,7 @@ def _product_cycles(problem: Problem, target: Target) -> float | None:
     out, residual = _as_matrices(problem.out), problem.residual
     if not (problem.weight and problem.is_pointwise and problem.groups == 1 and out and out.strides[2] == 1):
         return None
-    if residual and not _as_matrices(residual):
+    if problem.x.blocked or (residual and not _as_matrices(residual)):
         return None
     kind = outer_tile(target, out.dtype)
     columns = problem.images * kind.covered(out.shape[2])
@@ -61,6 +63,7 @@ def _emit_as_product(draft: Draft, problem: Problem) -> None:
 def emit_convolution(draft: Draft, problem: Problem, algorithm: str = "direct") -> None:
     """`algorithm` must be "direct" where Winograd cannot apply."""
     target = draft.target
+    draft.products = problem.out.size * problem.group_channels * problem.taps if problem.weight else 0
     candidates: list[_Candidate] = []
     enough = min(problem.channels, problem.filters) >= winograd.FEWEST_CHANNELS
     if algorithm == "winograd" or (algorithm == "auto" and enough):

@@ -63,9 +63,9 @@ def best_scheme(problem: Problem, target: Target) -> Scheme | None:
 
 
 def emit_depthwise(draft: Draft, problem: Problem, scheme: Scheme) -> None:
-    assert problem.weight is not None
     kind, width = scheme.kind, problem.width
     problem = prepare(draft, problem, kind.a, reads_in_place(problem, kind))
+    assert problem.weight is not None
     (packed,) = draft.pack(problem.weight, lambda once, weight: (pack_weight(once, weight, kind),))
     job, worker_bytes = window_job(problem, draft.target, kind, scheme.boxes, packed)
     draft.run(

@@ -132,7 +132,7 @@ def make_windows(
         if window.outputs < 1 and (bare.size or not isinstance(padding, str)):
             raise ShapeError(
                 f"{op}: the kernel {kernel} spans {window.span} along the {name}, but the image {sizes} has "
-                f"only {bare.size + before + after} there with its padding. Pad more, or use a smaller kernel."
+                f"only {bare.size + before + after} there with its padding. Pad more, or shrink the kernel."
             )
         windows.append(window)
     return windows

@@ -75,7 +75,7 @@ def _stage_shape(problem: Problem, rows: int, columns: int) -> tuple[int, int, i
 
 def best_scheme(problem: Problem, target: Target) -> Scheme | None:
     """None if the problem is blocked, its windows outgrow the cache, or an average has several divisors."""
-    if problem.x.blocked or (problem.pooling == "sum" and len(_divisors(problem)) > 1):
+    if problem.x.blocked or problem.out.blocked or (problem.pooling == "sum" and len(_divisors(problem)) > 1):
         return None
     dtype = dtypes.working(problem.out.dtype)
     kind = lanewise_tile(target, problem.pooling or "scaled", dtype, problem.out.dtype)

@@ -109,6 +109,11 @@ class Form:
         return tuple(shape["NCHW".index(letter)] for letter in self.letters)
 
 
-def result_of(draft: Draft, form: Form, x: View, filters: int, windows: list[Window], dtype: str) -> View:
+def result_of(
+    draft: Draft, form: Form, x: View, filters: int, windows: list[Window], dtype: str, blocked: bool | None
+) -> View:
+    """In the form of x, unless a graph says whether it is `blocked`."""
     shape = x.shape[0], filters, *(max(window.outputs, 0) for window in windows)
-    return form.to_nchw(draft.result(form.from_nchw(shape), dtype, blocked=x.blocked))
+    return form.to_nchw(
+        draft.result(form.from_nchw(shape), dtype, blocked=x.blocked if blocked is None else blocked)
+    )

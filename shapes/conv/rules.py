@@ -107,11 +107,12 @@ def plan_conv(
     residual: View | None = None,
     *,
     axes: int = 2,
+    blocked: bool | None = None,
     **given: Any,
 ) -> None:
     """`bias` and `residual` must have the result's type."""
     op = draft.op
-    settings = read_settings(op, axes, weight.shape, bias and bias.shape, **given)
+    settings = read_settings(op, axes, weight.shape, bias.shape if bias else None, **given)
     form = Form.of(op, x, settings.layout)
     _check_channels(op, x, form, weight.shape, settings)
     dtype = conv_dtype(x.dtype, weight.dtype)
@@ -121,7 +122,7 @@ def plan_conv(
     windows = make_windows(op, x.shape[-axes:], kernel, settings.stride, settings.dilation, settings.padding)
     if axes == 1:
         windows, weight = [Window(1), *windows], weight.with_axis(2)
-    out = result_of(draft, form, x, weight.shape[0], windows, dtype)
+    out = result_of(draft, form, x, weight.shape[0], windows, dtype, blocked)
     if residual:
         ordered = Form("NCHW") if residual.blocked and len(form.letters) == 4 else form
         check_broadcasts_to(op, "residual", residual.shape, ordered.from_nchw(out.shape))
@@ -161,6 +162,7 @@ def plan_pool(
     ceil_mode: Any = False,
     count_include_pad: Any = False,
     layout: Any = "NCHW",
+    blocked: bool | None = None,
 ) -> None:
     op = draft.op
     kernel = per_axis(op, "kernel_size", kernel_size, 2)
@@ -177,7 +179,13 @@ def plan_pool(
     if padding != "same" and any(max(w.before, w.after) > w.kernel // 2 for w in windows):
         raise ShapeError(f"{op}: padding {padding} must be at most half of kernel_size {kernel}.")
     out = result_of(
-        draft, form, x, x.shape[1], windows, x.dtype if pooling == "max" else dtypes.floating(x.dtype)
+        draft,
+        form,
+        x,
+        x.shape[1],
+        windows,
+        x.dtype if pooling == "max" else dtypes.floating(x.dtype),
+        blocked,
     )
     if out.size:
         height, width = windows

@@ -264,8 +264,8 @@ def emit_map(
     return walk
 
 
-def emit_copy(draft: Draft, source: View, target: View) -> None:
-    emit_map(draft, "identity", [source], target)
+def emit_copy(draft: Draft, source: View, target: View) -> Walk | None:
+    return emit_map(draft, "identity", [source], target)
 
 
 def emit_zeros(draft: Draft, target: View) -> None:

@@ -75,6 +75,7 @@ def _oriented(draft: Draft, product: Product) -> Product:
 
 def emit_product(draft: Draft, product: Product) -> None:
     nest, out = nest_of(product), product.out
+    draft.products = nest.products
     dtype = dtypes.promote(product.a.dtype, product.b.dtype)
 
     exact = dtype not in dtypes.FLOATS and product.sums_exactly and out.dtype != dtype

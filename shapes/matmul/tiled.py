@@ -87,7 +87,7 @@ def _splits(nest: Nest, kind: TileKind, target: Target, depth: Depth) -> tuple[S
     outer = Split(max(depth.parts.parts, 1) * turns(nest.batch), 1)
     cores = target.cores if nest.products / target.products_per_cycle(kind.dtype) > PARALLEL_CYCLES / 8 else 1
     fewest_rows, fewest_columns = ceil_div(nest.row_count, most_rows), ceil_div(columns, max(most_columns, 1))
-    candidates = []
+    candidates: list[tuple[float, int, tuple[Split, ...]]] = []
     for row_parts in sorted({fewest_rows, round_up(fewest_rows, cores)}):
         budget = ceil_div(nest.row_count, row_parts)
         rows = Split(nest.rows.size, even_chunk(nest.rows.size, budget))
@@ -219,7 +219,6 @@ def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
         **addends,
     )
     draft.choose(scheme.kernel, scheme.reason)
-    draft.note(
-        f"{turns(nest.batch)} x ({nest.row_count} x {nest.total_depth}) @ ({nest.total_depth} x {columns.size}); "
-        f"tile: {kind.shape}; tasks of {height} rows x {columns.chunk} columns, {depth.chunk} deep at a time"
-    )
+    sizes = f"({nest.row_count} x {nest.total_depth}) @ ({nest.total_depth} x {columns.size})"
+    draft.note(f"{turns(nest.batch)} x {sizes}; tile: {kind.shape}")
+    draft.note(f"tasks of {height} rows x {columns.chunk} columns, {depth.chunk} deep at a time")

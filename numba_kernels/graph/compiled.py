@@ -1,0 +1,133 @@
+"""`compile`: a function as a graph, traced and optimised once for each set of shapes and types."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial, update_wrapper
+from inspect import signature
+from typing import Any, Literal, NamedTuple, overload
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from numba_kernels.graph.executor import Executable
+from numba_kernels.graph.ir import Graph
+from numba_kernels.graph.passes import optimise, passes_for
+from numba_kernels.graph.profile import Profile, profile
+from numba_kernels.graph.traced import Traced
+from numba_kernels.graph.tracer import Constants, trace
+from numba_kernels.ops import intake
+from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.dispatch import current_target
+from shapes import options
+
+Precision = Literal["float32", "bfloat16"]
+_MOST_TRACES = 32
+
+
+class _Trace(NamedTuple):
+    graph: Graph
+    sequence: type | None
+    executable: list[Executable]
+    """Empty until the first run, since looking at a graph compiles nothing."""
+
+
+class Compiled:
+    """Call it like the function. It is safe to call from several threads."""
+
+    def __init__(self, function: Callable[..., Any], precision: Precision) -> None:
+        update_wrapper(self, function, updated=())
+        self._function, self._precision, self._passes = function, precision, passes_for(precision)
+        self._traces: dict[tuple[Any, ...], _Trace] = {}
+        self._constants: Constants = WeakValueDictionary()
+        self._lock = threading.RLock()
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        if not kwargs:
+            return args
+        call = signature(self._function).bind(*args, **kwargs)
+        if call.kwargs:
+            raise TypeError(
+                f"compile: {', '.join(call.kwargs)} has no position; bind it with functools.partial."
+            )
+        return call.args
+
+    def _trace_for(self, args: Sequence[Any]) -> tuple[_Trace, list[Any]]:
+        key: list[Any] = [current_target()]
+        arguments: list[Any] = []
+        inputs = []
+        for argument in args:
+            if argument is None or intake.is_python_scalar(argument):
+                # It stays a Python scalar, so that it is as weak as in an eager call.
+                key.append(repr(argument))
+            else:
+                if type(argument) is not Blocked:
+                    array: Any = intake.as_array("compile", f"argument {len(arguments)}", argument)
+                    argument = np.asarray(array, order="C")
+                key.append((type(argument), argument.shape, argument.dtype))
+                inputs.append(argument)
+            arguments.append(argument)
+        return self._traces.get(tuple(key)) or self._add_trace(tuple(key), arguments), inputs
+
+    def _add_trace(self, key: tuple[Any, ...], arguments: list[Any]) -> _Trace:
+        with self._lock:
+            if key not in self._traces:
+                graph, sequence = trace(self._function, arguments, self._constants)
+                self._traces[key] = _Trace(optimise(graph, self._passes), sequence, [])
+                if len(self._traces) > _MOST_TRACES:
+                    del self._traces[next(iter(self._traces))]
+            return self._traces[key]
+
+    def _executable(self, traced: _Trace) -> Executable:
+        if not traced.executable:
+            with self._lock:
+                if not traced.executable:
+                    traced.executable.append(Executable(traced.graph))
+        return traced.executable[0]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args = self._positional(args, kwargs)
+        if any(type(argument) is Traced for argument in args):
+            return self._function(*args)
+        traced, inputs = self._trace_for(args)
+        results = self._executable(traced)(inputs)
+        return traced.sequence(results) if traced.sequence else results[0]
+
+    def graph(self, *args: Any, **kwargs: Any) -> Graph:
+        """The graph for these arguments, after all passes. Its contents may change in any release."""
+        return self._trace_for(self._positional(args, kwargs))[0].graph
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """A table of the time, kernel and GFLOP/s of each node."""
+        traced, inputs = self._trace_for(self._positional(args, kwargs))
+        return profile(self._executable(traced), inputs)
+
+    def __reduce__(self) -> Any:
+        """Like a function, it pickles by name; graphs are traced again."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return compile, (self._function, self._precision)
+
+
+@overload
+def compile(fn: Callable[..., Any], precision: Precision = "float32") -> Compiled: ...
+@overload
+def compile(*, precision: Precision = "float32") -> Callable[[Callable[..., Any]], Compiled]: ...
+
+
+def compile(fn: Callable[..., Any] | None = None, precision: Precision = "float32") -> Any:
+    """Run `fn` as one fused graph, without the reorders, allocations and Python between its calls.
+
+    `fn` uses our functions and layers, + - * / @, basic indexing, and arrays that it closes over, which are
+    copied when it is traced. With precision="bfloat16" inputs and results stay float32. Also a decorator.
+    """
+    options.choice("compile", "precision", precision, ("float32", "bfloat16"))
+    if fn is None:
+        return partial(compile, precision=precision)
+    if not callable(fn):
+        raise TypeError(f"compile: fn must be a function or a layer, not {type(fn).__name__}.")
+    return Compiled(fn, precision)
+
+
+compile.__module__ = "numba_kernels"

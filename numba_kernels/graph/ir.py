@@ -1,0 +1,143 @@
+"""The typed graph. Its contents may change in any release."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from numba_kernels.ops.dispatch import Operator, Trait
+from numba_kernels.ops.intake import NUMPY_TYPES, TYPE_NAMES
+from numba_kernels.ops.weights import Weights
+from shapes.view import Shape, View
+
+Move = tuple[str, Any]
+"""A "reshape" or "expand" to a shape, a "transpose" by axes, or a "slice" by ranges."""
+MOVES = ("reshape", "expand", "transpose", "slice")
+
+
+@dataclass(eq=False)
+class Value:
+    shape: Shape
+    type_name: str
+    blocked: bool = False
+    constant: Weights | None = None
+
+    @classmethod
+    def of(cls, data: Weights | np.ndarray) -> "Value":
+        """A constant. An array is copied."""
+        weights = data if isinstance(data, Weights) else Weights(data)
+        return cls(weights.shape, TYPE_NAMES[weights.dtype], constant=weights)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return NUMPY_TYPES[self.type_name]
+
+    @property
+    def view(self) -> View:
+        dense = View.dense(self.shape, self.type_name, blocked=self.blocked)
+        return View(dense.shape, dense.strides, dense.dtype, dense.blocked, self.constant is not None)
+
+    def __repr__(self) -> str:
+        return f"{self.type_name}[{', '.join(map(str, self.shape))}]{' blocked' * self.blocked}"
+
+
+@dataclass(eq=False)
+class Node:
+    """Without an `operator` it only changes strides: it is a "split", or a move by its option "to"."""
+
+    op: str
+    operator: Operator | None
+    inputs: list[Value | None]
+    options: dict[str, Any]
+    outputs: list[Value]
+    moves_in: dict[int, tuple[Move, ...]] = field(default_factory=dict)
+    """For an input's position, the moves that the operator sees it through."""
+    moves_out: tuple[Move, ...] = ()
+    """The reshapes and transposes that lead from `computed_shape` to the output."""
+    computed_shape: Shape | None = None
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def operands(self) -> list[Value]:
+        return [value for value in self.inputs if value is not None]
+
+    def has(self, trait: Trait) -> bool:
+        return self.operator is not None and trait in self.operator.traits
+
+    def __repr__(self) -> str:
+        return f"{self.op} -> {', '.join(map(repr, self.outputs))}"
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nodes are in the order they run. `notes` says what the passes declined to do, and why."""
+
+    inputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def consumers(self) -> defaultdict[Value, list[Node | None]]:
+        """One entry for each use. A use as a result of the graph is None."""
+        users: defaultdict[Value, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for value in node.operands:
+                users[value].append(node)
+        for value in self.outputs:
+            users[value].append(None)
+        return users
+
+    def producers(self) -> dict[Value, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    def decline(self, what: str, node: Node, reason: str) -> None:
+        self.notes.append(f"{what}: {node}: {reason}")
+
+    def __repr__(self) -> str:
+        defined = [*self.inputs, *(value for node in self.nodes for value in node.outputs)]
+        names = {value: f"%{number}" for number, value in enumerate(defined)}
+
+        def declare(values: list[Value]) -> str:
+            return ", ".join(f"{names[value]}: {value}" for value in values)
+
+        def mention(value: Value | None) -> str:
+            if value is None or value.constant is None:
+                return "_" if value is None else names.get(value, "<undefined>")
+            return f"constant {value}" if value.shape else str(value.constant.array)
+
+        lines = [f"graph({declare(self.inputs)}):"]
+        for node in self.nodes:
+            moved = [mention(v) + _describe(node.moves_in.get(i, ())) for i, v in enumerate(node.inputs)]
+            while moved[-1] == "_":
+                moved.pop()
+            given = [
+                f"{k}={v!r}"
+                for k, v in node.options.items()
+                if (k, repr(v)) not in _DEFAULTS and v is not None
+            ]
+            call = f"{node.op}({', '.join(moved + given)}){_describe(node.moves_out)}"
+            lines.append(f"  {declare(node.outputs)} = {call}")
+        lines.append(f"  return {', '.join(map(mention, self.outputs))}")
+        return "\n".join(lines + [f"  # {note}" for note in self.notes])
+
+
+_DEFAULTS = {
+    *((name, text) for name in ("stride", "dilation", "groups", "alpha") for text in ("1", "1.0", "(1, 1)")),
+    *((name, "False") for name in ("transpose_a", "transpose_b", "keepdims", "ceil_mode", "blocked")),
+    *(("padding", text) for text in ("0", "((0, 0), (0, 0))")),
+    ("layout", "'NCHW'"),
+    ("algorithm", "'auto'"),
+    ("blocked", "True"),
+}
+
+
+def _describe(moves: tuple[Move, ...]) -> str:
+    return "".join(f".{name}{to}" for name, to in moves)
+
+
+def substitute(values: list[Any], replacements: dict[Value, Value]) -> list[Any]:
+    return [replacements.get(value, value) for value in values]

@@ -1,0 +1,38 @@
+"""The passes, in the order they run. Each edits the graph in place, and leaves it correct on its own."""
+
+from collections.abc import Callable, Sequence
+
+from numba_kernels.graph.ir import Graph
+from numba_kernels.graph.passes.absorb_moves import absorb_moves
+from numba_kernels.graph.passes.bfloat16 import lower_to_bfloat16
+from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
+from numba_kernels.graph.passes.fold_constants import fold_constants
+from numba_kernels.graph.passes.fuse_epilogues import fuse_epilogues
+from numba_kernels.graph.passes.layout import keep_blocked
+from numba_kernels.graph.passes.no_ops import drop_no_ops
+from numba_kernels.graph.passes.repeats import drop_repeats
+from numba_kernels.graph.planning import verify
+
+Pass = Callable[[Graph], None]
+
+PASSES: tuple[Pass, ...] = (
+    fold_constants,
+    drop_no_ops,
+    drop_repeats,
+    drop_dead_nodes,
+    fuse_epilogues,
+    absorb_moves,
+    lower_to_bfloat16,
+    keep_blocked,
+)
+
+
+def passes_for(precision: str) -> tuple[Pass, ...]:
+    return tuple(run for run in PASSES if run is not lower_to_bfloat16 or precision == "bfloat16")
+
+
+def optimise(graph: Graph, passes: Sequence[Pass]) -> Graph:
+    for run in passes:
+        run(graph)
+    verify(graph)
+    return graph

@@ -1,0 +1,22 @@
+"""Computes, once, the nodes whose inputs are all constant."""
+
+from numba_kernels.graph.executor import Executable
+from numba_kernels.graph.ir import Graph, Node, Value
+from numba_kernels.graph.passes.sweep import replace_nodes
+
+_MOST_GROWTH = 2**20
+
+
+def fold_constants(graph: Graph) -> None:
+    def fold(node: Node) -> list[Value] | None:
+        if not all(value.constant for value in node.operands) or node.output.blocked:
+            return None
+        growth = sum(value.view.size for value in node.outputs) - sum(
+            value.view.size for value in node.operands
+        )
+        if growth > _MOST_GROWTH:
+            graph.decline("not folded", node, f"the constant would grow by {growth} elements")
+            return None
+        return [Value.of(array) for array in Executable(Graph([], [node], node.outputs))([])]
+
+    replace_nodes(graph, fold)

@@ -1,0 +1,113 @@
+"""Asks the shape engine about nodes, and checks a graph against its answers."""
+
+import pickle
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+from numba_kernels.graph.ir import Graph, Move, Node, Value
+from numba_kernels.ops import copies  # noqa: F401  Its operators join the table.
+from numba_kernels.ops.dispatch import OPERATORS, Operator, current_target
+from shapes import strided
+from shapes.broadcast import check_broadcasts_to
+from shapes.plan import Plan
+from shapes.target import Target
+from shapes.view import Shape, View
+
+
+@lru_cache(maxsize=1024)
+def _cached_plan(
+    operator: Operator, views: tuple[View | None, ...], out: View | None, options: bytes, target: Target
+) -> Plan:
+    return operator.plan_views(views, out, pickle.loads(options), target)
+
+
+def plan_for(
+    operator: Operator, views: list[View | None], options: dict[str, Any], out: View | None = None
+) -> Plan:
+    """The plan is for views at the start of their buffers, so that equal nodes share it."""
+    *bare, out = (view and replace(view, buffer=0, offset_bytes=0) for view in (*views, out))
+    return _cached_plan(operator, tuple(bare), out, pickle.dumps(options), current_target())
+
+
+def moved(view: View, move: Move) -> View | None:
+    """None if the move cannot be made by strides alone."""
+    name, to = move
+    if name == "transpose":
+        return view.permuted(to)
+    if name == "expand":
+        check_broadcasts_to("expand", "x", view.shape, to)
+        return view.broadcast_to(to)
+    if name == "slice":
+        return strided.sliced(view, to)
+    assert prod(to) == view.size
+    return strided.reshaped(view, to)
+
+
+def shape_after(shape: Shape, moves: tuple[Move, ...]) -> Shape:
+    for name, to in moves:
+        shape = (
+            tuple(shape[i] for i in to)
+            if name == "transpose"
+            else tuple(map(len, to))
+            if name == "slice"
+            else to
+        )
+    return shape
+
+
+def moves_of(node: Node) -> list[Move]:
+    """For a node without an operator, the move that gives each of its outputs."""
+    if node.op != "split":
+        return [(node.op, node.options["to"])]
+    pieces = strided.piece_ranges(node.operands[0].shape, node.options["axis"], node.options["sizes"])
+    return [("slice", ranges) for ranges in pieces]
+
+
+def inferred_outputs(node: Node) -> list[Value]:
+    if node.operator is None:
+        (x,) = node.operands
+        return [Value(shape_after(x.shape, (move,)), x.type_name, x.blocked) for move in moves_of(node)]
+    views = [value.view if value else None for value in node.inputs]
+    for position, moves in node.moves_in.items():
+        value = node.inputs[position]
+        assert value is not None
+        views[position] = View.dense(shape_after(value.shape, moves), value.type_name)
+    result = plan_for(node.operator, views, node.options).result
+    return [Value(shape_after(result.shape, node.moves_out), result.dtype, result.blocked)]
+
+
+def make_node(op: str, operator: Operator | None, inputs: list[Value | None], **options: Any) -> Node:
+    node = Node(op, operator, inputs, options, [])
+    node.outputs = inferred_outputs(node)
+    return node
+
+
+def cast_node(value: Value, dtype: str, op: str = "cast") -> Node:
+    return make_node(op, OPERATORS["cast"], [value], dtype=dtype)
+
+
+def reorder_node(value: Value) -> Node:
+    return make_node("reorder", OPERATORS["from_blocked" if value.blocked else "to_blocked"], [value])
+
+
+def verify(graph: Graph) -> None:
+    """Every value is defined once and before its uses, with the type that its node gives."""
+    defined = set(graph.inputs)
+
+    def check_defined(values: list[Value], user: object) -> None:
+        for value in values:
+            if value.constant is None and value not in defined:
+                raise AssertionError(f"{user} uses a {value} before it is defined")
+
+    for node in graph.nodes:
+        check_defined(node.operands, node)
+        if repr(expected := inferred_outputs(node)) != repr(node.outputs):
+            raise AssertionError(f"{node} should give {expected}")
+        if node.operator is None and node.op != "split" and node.output.blocked:
+            raise AssertionError(f"{node} cannot take a blocked value")
+        if defined.intersection(node.outputs):
+            raise AssertionError(f"{node} defines a value again")
+        defined.update(node.outputs)
+    check_defined(graph.outputs, "the result")
