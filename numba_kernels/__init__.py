@@ -1,6 +1,7 @@
 """Fast CPU convolution, broadcasting and matmul for NumPy arrays, in pure Python and Numba."""
 
 from numba_kernels.graph.compiled import compile
+from numba_kernels.onnx import load_onnx
 from numba_kernels.ops.activations import (
     clip,
     gelu,
@@ -59,6 +60,7 @@ __all__ = [
     "hard_swish",
     "layer_norm",
     "leaky_relu",
+    "load_onnx",
     "log_softmax",
     "matmul",
     "matmul_grad",

@@ -1,8 +1,7 @@
 """Runs a small network, checks each step against float64 NumPy, and times it beside float32 NumPy."""
 
-import argparse
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -112,14 +111,8 @@ def _seconds(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> flo
     return min(samples)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def run() -> int:
     """The exit status: 0 if every step is right, else 1."""
-    argparse.ArgumentParser(
-        prog="python -m numba_kernels",
-        description="Run a small convolution, add and matmul network, check each step against float64 NumPy, "
-        "and time it beside float32 NumPy.",
-        epilog="The exit status is 1 if a result is wrong. Timings never affect it.",
-    ).parse_args(arguments)
     print(f"CPU: {cpu_name()}", flush=True)
 
     rng = np.random.default_rng(0)

@@ -49,6 +49,12 @@ class Activation:
         fractional = any(isinstance(bound, float) for bound in bounds if bound not in (-inf, inf))
         if fractional or self.first == inf or self.second == -inf:
             return dtypes.promote_weak(dtype, 0.0)
+        if dtype in dtypes.FLOATS:
+            return dtype
+        dtype = dtypes.promote_weak(dtype, 0)
+        low, high = dtypes.integer_range(dtype)
+        if self.first > high or self.second < low:
+            raise OverflowError(f"clip: no {dtype} lies between the bounds {self.first} and {self.second}.")
         return dtype
 
     def as_option(self) -> Any:

@@ -61,3 +61,13 @@ def plan_concatenate(draft: Draft, *parts: View, axis: int) -> None:
     if out.blocked:
         emit_clear_spare_lanes(draft, out)
     draft.choose("copy", "each part is copied to its place")
+
+
+def plan_pad(draft: Draft, x: View, value: View, *, pads: tuple[tuple[int, int], ...]) -> None:
+    """`value` is one element of x's type, and no pad is negative."""
+    sides = list(zip(x.shape, pads, strict=True))
+    out = draft.result(tuple(before + size + after for size, (before, after) in sides), x.dtype)
+    emit_copy(draft, value.restrided((), ()), out)
+    if inside := sliced(out, tuple(range(before, before + size) for size, (before, _) in sides)):
+        emit_copy(draft, x, inside)
+    draft.choose("copy", "the result is filled, and x is copied into it")

@@ -33,7 +33,7 @@ def _promote_pair(a: str, b: str) -> str:
 
 def promote(*dtypes: str) -> str:
     """The type that NumPy's arithmetic gives to arrays of these types."""
-    return reduce(_promote_pair, dtypes)
+    return reduce(_promote_pair, sorted(dtypes, key=lambda dtype: dtype not in FLOATS))
 
 
 def promote_weak(dtype: str, scalar: bool | int | float) -> str:

@@ -78,6 +78,8 @@ class Plan:
     """Whether the result may be the very same array as an input."""
     flops: int = 0
     """Of the plain formula: two for each product, or else one for each output."""
+    siblings: tuple[Spec, ...] = ()
+    """Code that the same call is likely to need at other sizes."""
 
     @property
     def out_shape(self) -> Shape:
@@ -106,6 +108,7 @@ class Draft:
     kernel: str = ""
     in_place: bool = False
     products: int = 0
+    siblings: tuple[Spec, ...] = ()
     _result: View | None = None
     _reasons: list[str] = field(default_factory=list)
     _phases: list[Phase] = field(default_factory=list)
@@ -187,6 +190,7 @@ class Draft:
             packings,
             self.in_place,
             2 * self.products or self._result.size,
+            self.siblings,
         )
 
 

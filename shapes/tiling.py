@@ -13,6 +13,7 @@ from shapes.view import View
 ROW_BYTES = 32
 """Of an entry in a table of tile rows."""
 DOT_COLUMNS = 4
+LONG_WINDOW = 256
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class TileKind:
     register_lanes: int
     share: int = 1
     hop: int = 1
+    banks: bool = False
+    """Set each line's sum aside before the next, so that a large average does not drift."""
     taps: int = 0
     """If set, there are no bursts, and a line of this many single steps is unrolled."""
 
@@ -71,8 +74,9 @@ def outer_tile(target: Target, stored: str, vectors: int = 0) -> TileKind:
     return TileKind("outer", shape, dtype, dtype, stored, target.register_lanes(dtype))
 
 
-def lanewise_tile(target: Target, product: str, a: str, stored: str) -> TileKind:
-    return replace(outer_tile(target, stored, 1), product=product, a=a)
+def lanewise_tile(target: Target, product: str, a: str, stored: str, taps: int = 0) -> TileKind:
+    banks = product == "sum" and taps > LONG_WINDOW
+    return replace(outer_tile(target, stored, 1), product=product, a=a, banks=banks)
 
 
 def dot_tile(target: Target, a: str, b: str, stored: str, rows: int, columns: int) -> TileKind:

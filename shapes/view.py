@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import prod
 
 from shapes.dtypes import ITEM_BYTES
@@ -11,6 +12,7 @@ from shapes.target import BLOCK
 Shape = tuple[int, ...]
 
 
+@lru_cache(maxsize=256)
 def contiguous_strides(shape: Shape) -> Shape:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -57,6 +59,9 @@ class View:
         moves = zip(self.shape, self.strides, dense, strict=True)
         return not self.blocked and all(size == 1 or ours == theirs for size, ours, theirs in moves)
 
+    def placed(self, buffer: int, offset_bytes: int = 0) -> "View":
+        return View(self.shape, self.strides, self.dtype, self.blocked, self.constant, buffer, offset_bytes)
+
     def storage(self) -> "View":
         """The plain view of all that is stored, spare lanes included."""
         if not self.blocked:
@@ -75,7 +80,7 @@ class View:
     def restrided(self, shape: Shape, strides: Shape, skip: int = 0) -> "View":
         """Another plain view of the same buffer, starting `skip` elements on."""
         offset_bytes = self.offset_bytes + skip * self.item_bytes
-        return replace(self, shape=shape, strides=strides, blocked=False, offset_bytes=offset_bytes)
+        return View(shape, strides, self.dtype, False, self.constant, self.buffer, offset_bytes)
 
     def permuted(self, axes: Iterable[int]) -> "View":
         axes = tuple(axes)
@@ -97,7 +102,8 @@ class View:
         """The shapes must be known to fit. Axes of size 1 get a stride of 0."""
         own = self.with_rank(len(shape))
         strides = tuple(0 if size == 1 else step for size, step in zip(own.shape, own.strides, strict=True))
-        return replace(own, shape=shape, strides=strides, blocked=own.blocked and own.shape[1] > 1)
+        blocked = own.blocked and own.shape[1] > 1
+        return View(shape, strides, own.dtype, blocked, own.constant, own.buffer, own.offset_bytes)
 
     def without_repeats(self) -> "View":
         """With size 1 along each axis of stride 0, so that a copy expands nothing."""

@@ -10,6 +10,7 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels import self_check
+from numba_kernels.__main__ import main
 from numba_kernels.runtime.compiler import compile_listeners
 from numba_kernels.runtime.host import cpu_name
 
@@ -25,7 +26,7 @@ def run_command():
 
 
 def test_reports_the_cpu_and_each_step(capsys):
-    assert self_check.main([]) == 0
+    assert main([]) == 0
     printed = capsys.readouterr().out
     assert cpu_name() in printed
     for family in ("conv", "elementwise", "matmul"):
@@ -80,6 +81,6 @@ def test_one_wrong_element_fails_its_step_alone(owner, attribute, step, fault, m
 @pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("--unknown", 2)])
 def test_arguments_are_read_before_anything_runs(argument, status, capsys):
     with pytest.raises(SystemExit) as stop:
-        self_check.main([argument])
+        main([argument])
     assert stop.value.code == status
     assert "CPU:" not in capsys.readouterr().out

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from inspect import signature
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, get_args, overload
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,13 +15,15 @@ from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.passes import optimise, passes_for
 from numba_kernels.graph.profile import Profile, profile
 from numba_kernels.graph.traced import Traced
-from numba_kernels.graph.tracer import Constants, trace
+from numba_kernels.graph.tracer import Constants, Fixed, constant_key, trace
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.dispatch import current_target
+from numba_kernels.ops.weights import Weights
 from shapes import options
 
 Precision = Literal["float32", "bfloat16"]
+_PRECISIONS = get_args(Precision)
 _MOST_TRACES = 32
 
 
@@ -35,12 +37,21 @@ class _Trace(NamedTuple):
 class Compiled:
     """Call it like the function. It is safe to call from several threads."""
 
-    def __init__(self, function: Callable[..., Any], precision: Precision) -> None:
+    def __init__(
+        self, function: Callable[..., Any], precision: Precision, *, sizes_vary: bool = False
+    ) -> None:
+        """If `sizes_vary`, the first run also compiles the tiles that other sizes will need."""
+        options.choice("compile", "precision", precision, _PRECISIONS)
         update_wrapper(self, function, updated=())
         self._function, self._precision, self._passes = function, precision, passes_for(precision)
+        self._sizes_vary = sizes_vary
         self._traces: dict[tuple[Any, ...], _Trace] = {}
         self._constants: Constants = WeakValueDictionary()
         self._lock = threading.RLock()
+
+    def _share(self, weights: Weights) -> None:
+        """Let traces use these weights wherever they meet their array, rather than copy it."""
+        self._constants[constant_key(weights.array)] = weights
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         if not kwargs:
@@ -60,6 +71,9 @@ class Compiled:
             if argument is None or intake.is_python_scalar(argument):
                 # It stays a Python scalar, so that it is as weak as in an eager call.
                 key.append(repr(argument))
+            elif type(argument) is Fixed:
+                key.append((argument.array.shape, argument.array.dtype, argument.array.tobytes()))
+                argument = Fixed(argument.array.copy())
             else:
                 if type(argument) is not Blocked:
                     array: Any = intake.as_array("compile", f"argument {len(arguments)}", argument)
@@ -83,6 +97,8 @@ class Compiled:
             with self._lock:
                 if not traced.executable:
                     traced.executable.append(Executable(traced.graph))
+                    if self._sizes_vary:
+                        traced.executable[0].compile_siblings()
         return traced.executable[0]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +138,7 @@ def compile(fn: Callable[..., Any] | None = None, precision: Precision = "float3
     `fn` uses our functions and layers, + - * / @, basic indexing, and arrays that it closes over, which are
     copied when it is traced. With precision="bfloat16" inputs and results stay float32. Also a decorator.
     """
-    options.choice("compile", "precision", precision, ("float32", "bfloat16"))
+    options.choice("compile", "precision", precision, _PRECISIONS)
     if fn is None:
         return partial(compile, precision=precision)
     if not callable(fn):

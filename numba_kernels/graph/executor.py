@@ -9,6 +9,7 @@ import numpy as np
 from numba_kernels.graph.arena import lay_out
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.schedule import Call, Schedule
+from numba_kernels.kernels.registry import code_for
 from numba_kernels.kernels.step import Step
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.intake import NUMPY_TYPES
@@ -66,12 +67,17 @@ class Executable:
 
         def relocated(view: View) -> View:
             buffer, offset = places[view.buffer]
-            return replace(view, buffer=buffer, offset_bytes=offset + view.offset_bytes)
+            return view.placed(buffer, offset + view.offset_bytes)
 
         phases = call.plan.program.phases
         return [
             replace(phase, operands=tuple(v and relocated(v) for v in phase.operands)) for phase in phases
         ]
+
+    def compile_siblings(self) -> None:
+        for call in self.schedule.calls:
+            for sibling in call.plan.siblings:
+                code_for(sibling)
 
     def buffers_for(self, inputs: Sequence[np.ndarray | Blocked]) -> list[np.ndarray]:
         """All but the arena. The inputs must have the graph's shapes and types, and be contiguous."""

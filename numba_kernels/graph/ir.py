@@ -13,7 +13,6 @@ from shapes.view import Shape, View
 
 Move = tuple[str, Any]
 """A "reshape" or "expand" to a shape, a "transpose" by axes, or a "slice" by ranges."""
-MOVES = ("reshape", "expand", "transpose", "slice")
 
 
 @dataclass(eq=False)

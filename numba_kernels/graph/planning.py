@@ -1,13 +1,12 @@
 """Asks the shape engine about nodes, and checks a graph against its answers."""
 
 import pickle
-from dataclasses import replace
 from functools import lru_cache
 from math import prod
 from typing import Any
 
 from numba_kernels.graph.ir import Graph, Move, Node, Value
-from numba_kernels.ops import copies  # noqa: F401  Its operators join the table.
+from numba_kernels.ops import unexported  # noqa: F401  Its operators join the table.
 from numba_kernels.ops.dispatch import OPERATORS, Operator, current_target
 from shapes import strided
 from shapes.broadcast import check_broadcasts_to
@@ -27,7 +26,7 @@ def plan_for(
     operator: Operator, views: list[View | None], options: dict[str, Any], out: View | None = None
 ) -> Plan:
     """The plan is for views at the start of their buffers, so that equal nodes share it."""
-    *bare, out = (view and replace(view, buffer=0, offset_bytes=0) for view in (*views, out))
+    *bare, out = (view and view.placed(0) for view in (*views, out))
     return _cached_plan(operator, tuple(bare), out, pickle.dumps(options), current_target())
 
 

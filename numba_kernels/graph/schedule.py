@@ -52,7 +52,7 @@ class Schedule:
             self.results.append(view if self._can_be_result(view) else self._copy(None, view))
 
     def _new_buffer(self, view: View, **kind: Any) -> View:
-        view = replace(view, buffer=len(self.buffers))
+        view = view.placed(len(self.buffers))
         self.buffers.append(Buffer(view, len(self.calls), len(self.calls), **kind))
         return view
 

@@ -1,8 +1,10 @@
 """Records the calls that a function makes as a graph of plain values. Layout is chosen later, by a pass."""
 
-import copy
+import pickle
 from collections.abc import Callable, MutableMapping, Sequence
-from typing import Any
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,16 +16,35 @@ from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.dispatch import OPERATORS, Operator, Trait
 from numba_kernels.ops.weights import Weights
 from shapes.broadcast import trailing_axes
-from shapes.view import View, storage_shape
+from shapes.view import Shape, View, storage_shape
 
+_SMALL = 1024
 Constants = MutableMapping[Any, Weights]
 
 
-def _stand_in(traced: Traced) -> np.ndarray | Blocked:
+_tracer: ContextVar["Tracer"] = ContextVar("tracer")
+
+
+def current_tracer() -> "Tracer":
+    return _tracer.get()
+
+
+def constant_key(array: np.ndarray) -> tuple[Any, ...]:
+    """Finds the likely copy of an array: a small one by its contents, and a large one by its address."""
+    return array.shape, array.dtype, array.tobytes() if array.size <= _SMALL else array.ctypes.data
+
+
+@lru_cache(maxsize=64)
+def _stand_in(shape: Shape, dtype: np.dtype, blocked: bool) -> np.ndarray | Blocked:
     """An array without memory, on which an operator's intake can decide types as it does for a real one."""
-    shape = storage_shape(traced.shape) if traced.blocked else traced.shape
-    array = np.broadcast_to(np.zeros((), traced.dtype), shape)
-    return Blocked._wrap(array, traced.shape[1]) if traced.blocked else array
+    array = np.broadcast_to(np.zeros((), dtype), storage_shape(shape) if blocked else shape)
+    return Blocked._wrap(array, shape[1]) if blocked else array
+
+
+class Fixed(NamedTuple):
+    """An argument whose values the trace may look at, so that they are part of what it is for."""
+
+    array: np.ndarray
 
 
 class Tracer:
@@ -57,13 +78,9 @@ class Tracer:
         return self._values.setdefault(operand, Value.of(operand))
 
     def _copy_of(self, array: np.ndarray) -> Weights:
-        key = (
-            array.shape,
-            array.dtype,
-            array.tobytes() if array.size == 1 else array.__array_interface__["data"],
-        )
+        key = constant_key(array)
         known = self._constants.get(key)
-        if known is None or known.array.tobytes() != array.tobytes():
+        if known is None or (known.array is not array and known.array.tobytes() != array.tobytes()):
             known = self._constants[key] = Weights(array)
         return known
 
@@ -72,7 +89,9 @@ class Tracer:
     ) -> Traced:
         name = operator.name
         _refuse_out(name, out)
-        taken = operator.take_in(name, *(_stand_in(v) if isinstance(v, Traced) else v for v in operands))
+        taken = operator.take_in(
+            name, *(_stand_in(v.shape, v.dtype, v.blocked) if isinstance(v, Traced) else v for v in operands)
+        )
         inputs: list[Value | None] = []
         for given, clean in zip(operands, taken, strict=True):
             if isinstance(given, Traced) and given.dtype.kind in "fV" and clean.dtype.kind in "biu":
@@ -85,9 +104,9 @@ class Tracer:
             for v, b in zip(inputs, blocked, strict=True)
         ]
         try:
-            options = copy.deepcopy(options)
+            options = pickle.loads(pickle.dumps(options))
             result = plan_for(operator, views, options).result
-        except (TypeError, AttributeError, ValueError):
+        except (TypeError, AttributeError, pickle.PicklingError):
             # An option may not even pickle. The planner itself says best what is wrong.
             operator.plan(taken, None, options)
             raise
@@ -150,7 +169,8 @@ def trace(
             argument = Traced(
                 tracer, tracer.add(reorder_node(value)) if value.blocked else value, value.blocked
             )
-        stand_ins.append(argument)
+        stand_ins.append(argument.array if isinstance(argument, Fixed) else argument)
+    token = _tracer.set(tracer)
     try:
         returned = function(*stand_ins)
         sequence = next((kind for kind in (tuple, list) if isinstance(returned, kind)), None)
@@ -164,4 +184,5 @@ def trace(
             graph.outputs.append(tracer.add(reorder_node(value)) if blocked else value)
     finally:
         tracer.finished = True
+        _tracer.reset(token)
     return graph, sequence

@@ -14,7 +14,7 @@ from numba_kernels.kernels.reorder import copy_matrix
 from numba_kernels.runtime.compiler import OPTIONS, Routine
 from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, routine, traced
 from numba_kernels.simd.convert import convert
-from numba_kernels.simd.flow import repeat, when
+from numba_kernels.simd.flow import either, repeat, when
 from numba_kernels.simd.lanes import permute
 from numba_kernels.simd.pointer import BYTE, Pointer, fence
 from numba_kernels.simd.value import Value, at_most, constant, index, where
@@ -73,9 +73,20 @@ def build_map_loop(kind: LoopKind) -> Routine:
             head = at_most(-out.as_integer() // ITEM_BYTES[kind.stored] % LANES, length)
             head = head if kind.streams else where(length >= _ALIGNED_ROW, head, 0)
             map_part(index(0), head)
-        for turn in repeat((length - head) // LANES):
-            first = head + turn * LANES
-            (out + first).stream(vector_at(first)) if kind.streams else (out + first).store(vector_at(first))
+
+        def map_vectors(put: Callable[[Pointer, Value], None]) -> None:
+            for turn in repeat((length - head) // LANES):
+                put(out + head + turn * LANES, vector_at(head + turn * LANES))
+
+        if kind.streams:
+            # An unaligned array never reaches the start of a vector.
+            with either(out.as_integer() % ITEM_BYTES[kind.stored]) as (unaligned, aligned):
+                with unaligned:
+                    map_vectors(Pointer.store)
+                with aligned:
+                    map_vectors(Pointer.stream)
+        else:
+            map_vectors(Pointer.store)
         rest = (length - head) % LANES
         map_part(length - rest, rest)
 

@@ -17,6 +17,7 @@ class Encoded:
 
     def __init__(self, record: Any) -> None:
         self._blocks: list[array[int]] = []
+        self._jobs: dict[int, int] = {}
         self.words = np.array(self._words(record), np.uint64)
 
     def _keep(self, words: list[int] | bytes) -> int:
@@ -39,7 +40,10 @@ class Encoded:
         if annotation is bytes:
             return self._keep(value + bytes(-len(value) % WORD_BYTES))
         if annotation is Pointer:
-            return self._keep(self._words(value))
+            # Equal nodes of a graph share one job.
+            if id(value) not in self._jobs:
+                self._jobs[id(value)] = self._keep(self._words(value))
+            return self._jobs[id(value)]
         if get_origin(annotation) is tuple:
             return (
                 self._keep([len(value), *(word for item in value for word in self._words(item))]) + WORD_BYTES

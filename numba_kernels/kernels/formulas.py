@@ -5,10 +5,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numba_kernels.simd import functions
+from numba_kernels.simd import division, functions
 from numba_kernels.simd.convert import convert
-from numba_kernels.simd.value import Value, at_least, at_most, fma, maximum, minimum, where
-from shapes.dtypes import FLOATS
+from numba_kernels.simd.flow import Variable, times
+from numba_kernels.simd.value import Value, at_least, at_most, constant, fma, maximum, minimum, where
+from shapes.dtypes import FLOATS, ITEM_BYTES
 
 
 def clip(v: Value, low: Value | float, high: Value | float) -> Value:
@@ -46,6 +47,17 @@ def mish(v: Value) -> Value:
     return v * (above / (above + where(v < 0, 2.0, decay * decay * 2.0)))
 
 
+def power(base: Value, exponent: Value) -> Value:
+    """Integers are exact, by squaring. Their negative powers truncate to 0, but for those of 1 and -1."""
+    if base.is_real:
+        return base.intrinsic("pow", exponent)
+    result, square, bits = Variable(constant(1, base.dtype, base.lanes)), Variable(base), Variable(exponent)
+    for _ in times(8 * ITEM_BYTES[base.dtype]):
+        result.value = where((bits.value & 1).differs(0), result.value * square.value, result.value)
+        square.value, bits.value = square.value * square.value, bits.value >> 1
+    return where((exponent < 0) & base.differs(1) & (base + 1).differs(0), 0, result.value)
+
+
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "identity": lambda v: v,
     "exp": functions.exp,
@@ -67,7 +79,23 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "divide": operator.truediv,
     "maximum": maximum,
     "minimum": minimum,
-    "prelu": leaky_relu,
+    "leaky": leaky_relu,
+    "abs": lambda v: abs(v) if v.is_real else where(v < 0, -v, v),
+    "negative": operator.neg,
+    "sqrt": lambda v: v.intrinsic("sqrt"),
+    "log": lambda v: v.intrinsic("log"),
+    "power": power,
+    "quotient": division.quotient,
+    "remainder": division.remainder,
+    "modulo": division.modulo,
+    "where": lambda condition, a, b: where(condition.differs(0), a, b),
+    "equal": lambda a, b: a.equals(b),
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "is_nan": Value.is_nan,
+    "not": lambda v: v.equals(0),
     "clip": lambda v, low, high: minimum(maximum(v, low), high),
 }
 

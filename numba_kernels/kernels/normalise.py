@@ -58,6 +58,21 @@ def _map_row(vectors: Vectors, out: Any, length: Value, lanes: int) -> None:
             out.store(vectors(length * 0, length), length)
 
 
+def _below_peak(shifted: Value) -> Value:
+    return where(shifted.equals(0), 0.0, exp_of_nonpositive(shifted))
+
+
+def _at_peak(shifted: Value) -> Value:
+    return convert(shifted.equals(0), shifted.dtype)
+
+
+def _log_of_total(others: Value, peaks: Value) -> Value:
+    """log(peaks + others), without losing `others` where they are tiny beside a single peak's 1."""
+    excess = others + (peaks - 1.0)
+    rounded = excess + 1.0
+    return where(rounded.equals(1), excess, rounded.intrinsic("log") * (excess / (rounded - 1.0)))
+
+
 def _softmax_rows(dtype: str, lanes: int, logarithm: bool) -> Callable[..., None]:
     typed, new_scalars = cast_to(dtype), on_stack(dtype, MOST_ROWS)
     zeros, lowest = constant(0, dtype, lanes), constant(-math.inf, dtype, lanes)
@@ -78,7 +93,10 @@ def _softmax_rows(dtype: str, lanes: int, logarithm: bool) -> Callable[..., None
     @traced
     def find_normaliser(out: Any, length: Any) -> Any:
         if logarithm:
-            return _reduce_row(reader(out, exp_of_nonpositive), length, zeros, operator.add).intrinsic("log")
+            others, peaks = (
+                _reduce_row(reader(out, f), length, zeros, operator.add) for f in (_below_peak, _at_peak)
+            )
+            return _log_of_total(others, peaks)
         return 1.0 / _reduce_row(reader(out), length, zeros, operator.add)
 
     @traced
@@ -109,15 +127,18 @@ def _softmax_columns(dtype: str, logarithm: bool) -> Callable[..., None]:
 
     def normalise(x: Any, out: Any, length: Any, step: Any, count: Any) -> None:
         peak, total = Variable(constant(-math.inf, dtype, BLOCK)), Variable(constant(0, "float64", BLOCK))
+        peaks = Variable(total.value)
         for i in repeat(length):
             peak.value = at_least(peak.value, (x + i * step).load(BLOCK, count))
         for i in repeat(length):
             shifted = (x + i * step).load(BLOCK, count) - peak.value
-            power = exp_of_nonpositive(shifted)
+            power = _below_peak(shifted) if logarithm else exp_of_nonpositive(shifted)
+            peaks.value += convert(_at_peak(shifted), "float64")
             total.value += convert(power, "float64")
             (out + i * step).store(shifted if logarithm else power, count)
-        summed = convert(total.value, dtype)
-        normaliser = summed.intrinsic("log") if logarithm else 1.0 / summed
+        normaliser = convert(
+            _log_of_total(total.value, peaks.value) if logarithm else 1.0 / total.value, dtype
+        )
         for i in repeat(length):
             value = (out + i * step).load(BLOCK, count)
             (out + i * step).store(value - normaliser if logarithm else value * normaliser, count)

@@ -14,6 +14,7 @@ _MODULES = {
     "map": "elementwise",
     "map_loop": "elementwise",
     "gather_pieces": "elementwise",
+    "gather": "gather",
     "reorder": "reorder",
     "copy_matrix": "reorder",
     "pair_matrix": "reorder",

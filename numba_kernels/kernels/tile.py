@@ -96,7 +96,7 @@ class _Accumulator:
         chains = 4 if registers <= 2 else 2 if registers <= 6 else 1
         self.grids = [
             [[Variable(_seed(kind, shape.lanes)) for _ in range(shape.vectors)] for _ in range(height)]
-            for _ in range(chains if self.has_bursts else 1)
+            for _ in range(chains if self.has_bursts else 1 + kind.banks)
         ]
         self.a_rows = [strip.a.cast(kind.a) + rows[r].a for r in range(height)]
         self.b_rows = [strip.b.cast(kind.b)]
@@ -154,6 +154,11 @@ class _Accumulator:
             with border:
                 take(times(count))
 
+    def _bank(self) -> None:
+        for (line,), (bank,) in zip(*self.grids, strict=True):
+            bank.value += line.value
+            line.value = _seed(self.kind, self.kind.shape.lanes)
+
     def run(self) -> list[list[Value]]:
         kind, strip = self.kind, self.strip
         ahead = Variable(strip.ahead.as_integer())
@@ -163,6 +168,8 @@ class _Accumulator:
                 if self.has_bursts:
                     self._bursts(ahead)
                 self._single_steps(a_step, b_step)
+                if kind.banks:
+                    self._bank()
                 if kind.product == "dot":
                     with when(strip.dot_tail):
                         self._step(count=strip.dot_tail)

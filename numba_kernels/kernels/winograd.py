@@ -175,14 +175,14 @@ def build_winograd(side: int, lanes: int) -> Routine:
             locate(box, results.boxes, task)
             down, across = (box.rows.count + side - 1) // side, (box.columns.count + side - 1) // side
             if box.place != transformed:
-                transformed, patch = box.place, 0
+                transformed, patch = box.place, box.images.count * down * across
                 for block in range((direct.group_channels + BLOCK - 1) // BLOCK):
-                    patch = 0
+                    listed = 0
                     for image in range(box.images.start, box.images.start + box.images.count):
                         plane = _floats(operands.x) + image * results.image.x + block * direct.x_block
                         for i in range(down):
                             for j in range(across):
-                                target = inputs + patch * job.input_patch + block * BLOCK
+                                target = inputs + listed * job.input_patch + block * BLOCK
                                 transform_inputs(
                                     job,
                                     plane,
@@ -190,7 +190,7 @@ def build_winograd(side: int, lanes: int) -> Routine:
                                     box.columns.start + j * side,
                                     target,
                                 )
-                                patch += 1
+                                listed += 1
                 for i in range(patch):
                     set_row(rows[i], i * job.input_patch, 0, 0, i * job.product_patch)
                 multiplying.row_count, multiplying.ahead_step_bytes = (

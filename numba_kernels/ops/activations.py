@@ -72,8 +72,13 @@ def leaky_relu(x: ArrayLike, slope: float = 0.01, *, out: Any = None) -> Any:
 
 
 def _is_number(bound: Any) -> bool:
-    """A NaN bound makes every result NaN, which only the loop for arrays does."""
-    return not isinstance(bound, Deferred) and np.ndim(bound) == 0 and bound == bound
+    """NumPy's scalars have a type, and a NaN makes every result NaN: both take the loop for arrays."""
+    return (
+        not isinstance(bound, Deferred | np.generic)
+        and np.ndim(bound) == 0
+        and not isinstance(bound, np.ndarray)
+        and bound == bound
+    )
 
 
 def clip(x: ArrayLike, low: Any, high: Any, *, out: Any = None) -> Any:

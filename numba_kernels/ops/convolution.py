@@ -111,7 +111,8 @@ class Conv2d(Layer):
         options = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
         options.update(activation=activation, layout=layout, algorithm=algorithm)
         settings = read_settings("Conv2d", 2, shape, bias_shape, **options)
-        check_algorithm("Conv2d", shape, settings)
+        least_dtype = "float32" if self._weight.weak else conv_dtype("float32", intake.dtype_of(self._weight))
+        check_algorithm("Conv2d", shape, settings, least_dtype)
         self._options = {**vars(settings), "activation": settings.activation.as_option()}
 
 

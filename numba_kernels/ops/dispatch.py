@@ -159,7 +159,7 @@ class Operator:
     ) -> Any:
         try:
             # Pickling tells 1 from 1.0 and True, and [] from (), which equality does not.
-            key: list[Any] = [self, options and pickle.dumps(options)]
+            key: list[Any] = [self, pickle.dumps(options) if options else None]
         except (pickle.PicklingError, TypeError, AttributeError):
             key = [self, object()]
         buffers = []

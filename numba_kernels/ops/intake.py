@@ -9,7 +9,7 @@ import numpy as np
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.weights import Weights
 from shapes import dtypes
-from shapes.errors import check_size
+from shapes.errors import MAX_RANK, check_size
 from shapes.view import View
 
 Operand: TypeAlias = np.ndarray | Blocked | Weights
@@ -22,14 +22,22 @@ TYPE_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
 def type_name(op: str, name: str, dtype: np.dtype) -> str:
     known = TYPE_NAMES.get(dtype) or TYPE_NAMES.get(dtype.newbyteorder("=") if not dtype.isnative else dtype)
     if known is None:
-        raise TypeError(f"{op}: {name} has type {dtype}, but only floats, integers and bools are supported.")
+        raise TypeError(
+            f"{op}: {name} has type {dtype}, but only bools, integers and floats up to 64 bits work."
+        )
     return known
 
 
+def _holds_mask(value: Any, masked: type, depth: int = MAX_RANK) -> bool:
+    if not isinstance(value, list | tuple):
+        return isinstance(value, masked)
+    nested = any(issubclass(kind, list | tuple | masked) for kind in set(map(type, value)))
+    return nested and depth > 0 and any(_holds_mask(part, masked, depth - 1) for part in value)
+
+
 def _refuse_masks(op: str, name: str, value: Any) -> None:
-    masked = sys.modules.get("numpy.ma")
-    parts = value if isinstance(value, list | tuple) else [value]
-    if masked and any(isinstance(part, masked.MaskedArray) for part in parts):
+    # NumPy imports the module only on demand, and without it there are no masks.
+    if (module := sys.modules.get("numpy.ma")) and _holds_mask(value, module.MaskedArray):
         raise TypeError(
             f"{op}: {name} is a masked array, whose mask would be ignored. Pass {name}.filled(...)."
         )
@@ -106,7 +114,7 @@ def _cast(op: str, name: str, array: np.ndarray, dtype: str) -> np.ndarray:
         cast = _converted(array, NUMPY_TYPES[dtype])
     if dtype not in dtypes.FLOATS and not np.array_equal(cast, array):
         raise TypeError(
-            f"{op}: {name} holds a fraction or other value that a result of type {dtype} cannot. "
+            f"{op}: {name} holds a fraction or other value that cannot be added in type {dtype}. "
             "Convert an operand to a wider type."
         )
     return cast

@@ -1,6 +1,7 @@
 """Matrix products, forward and backward."""
 
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,7 @@ def matmul_grad(
 
 
 def _explain_grad(a: ArrayLike, b: ArrayLike, grad: ArrayLike, **options: Any) -> Plan:
+    signature(matmul_grad).bind(a, b, grad, **options)
     operands = _take_in_grad("matmul_grad", a, b, grad)
     of_a, of_b = (operator.plan(operands, None, options) for operator in _GRADS)
     return replace(

@@ -28,13 +28,24 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
+_ROOTS = Path(__file__).parents[1], Path(shapes.__file__).parent
+_SOURCES = [path for root in _ROOTS for path in sorted(root.rglob("*.py"))]
+# Taken at import, so that it is of the code that is running.
+_SOURCE_DIGESTS = [_digest(path.read_bytes()) for path in _SOURCES]
+
+
+def _sources_are_unchanged() -> bool:
+    """After an upgrade under a running process, a module that it imports late may be of either version."""
+    return all(
+        _digest(path.read_bytes()) == known for path, known in zip(_SOURCES, _SOURCE_DIGESTS, strict=True)
+    )
+
+
 @cache
 def _environment() -> bytes:
     """All that changes the code, other than the variant."""
-    roots = Path(__file__).parents[1], Path(shapes.__file__).parent
-    sources = [_digest(path.read_bytes()) for root in roots for path in sorted(root.rglob("*.py"))]
     versions = numba.__version__, llvmlite.__version__, np.__version__, sys.implementation.cache_tag
-    return _digest(repr((sources, versions, host_machine(), numba.config.OPT)).encode())
+    return _digest(repr((_SOURCE_DIGESTS, versions, host_machine(), numba.config.OPT)).encode())
 
 
 def symbol_for(variant: str) -> str:
@@ -58,6 +69,8 @@ def load(symbol: str) -> bytes | None:
 def save(symbol: str, code: bytes) -> None:
     unfinished = folder() / f"{symbol}.{uuid.uuid4().hex}"
     try:
+        if not _sources_are_unchanged():
+            return
         unfinished.parent.mkdir(parents=True, exist_ok=True)
         unfinished.write_bytes(_digest(symbol.encode() + code) + code)
         os.replace(unfinished, folder() / symbol)

@@ -27,7 +27,7 @@ def _born_by_fork() -> bool:
 
 
 # OpenMP kills or hangs a forked child that launches, if its parent ever did, through any library.
-_serial = numba.config.NUMBA_NUM_THREADS == 1 or _born_by_fork()
+_serial = numba.config.NUMBA_NUM_THREADS == 1 or numba.config.DISABLE_JIT or _born_by_fork()
 _started = False
 
 

@@ -9,8 +9,9 @@ from shapes.elementwise.loops import contiguous
 from shapes.matmul.choose import emit_product
 from shapes.matmul.problem import Product
 from shapes.plan import Draft
+from shapes.reduction import emit_reduce
 from shapes.target import Target
-from shapes.tiling import outer_tile
+from shapes.tiling import LONG_WINDOW, outer_tile
 from shapes.view import View
 
 _Candidate = tuple[float, Callable[[], None]]
@@ -60,10 +61,31 @@ def _emit_as_product(draft: Draft, problem: Problem) -> None:
     draft.note(f"interior: {problem.pixels} pixels; border: 0 pixels")
 
 
+def _emit_as_reduction(draft: Draft, problem: Problem) -> None:
+    """Windows that need no padding are two more axes of a view of x."""
+    x, out, height, width = problem.x.storage(), problem.out.storage(), problem.height, problem.width
+    row, column = x.strides[2:4]
+    moves = *x.strides[:2], row * height.stride, column * width.stride, *x.strides[4:]
+    windows = x.restrided(
+        (*out.shape, height.kernel, width.kernel), (*moves, row * height.dilation, column * width.dilation)
+    )
+    emit_reduce(
+        draft,
+        problem.pooling,
+        windows,
+        out.with_axis(out.rank, 2),
+        problem.taps if problem.pooling == "sum" else 1,
+    )
+    draft.choose("pool.reduction", "windows this large, and unpadded, are a reduction over a strided view")
+
+
 def emit_convolution(draft: Draft, problem: Problem, algorithm: str = "direct") -> None:
     """`algorithm` must be "direct" where Winograd cannot apply."""
     target = draft.target
     draft.products = problem.out.size * problem.group_channels * problem.taps if problem.weight else 0
+    unpadded = problem.interior_pixels == problem.pixels and problem.x.blocked == problem.out.blocked
+    if problem.pooling and problem.taps > LONG_WINDOW and unpadded:
+        return _emit_as_reduction(draft, problem)
     candidates: list[_Candidate] = []
     enough = min(problem.channels, problem.filters) >= winograd.FEWEST_CHANNELS
     if algorithm == "winograd" or (algorithm == "auto" and enough):

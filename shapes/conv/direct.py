@@ -6,6 +6,7 @@ and runs every tap; each border region runs the same tile over fewer taps. Nothi
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from shapes import dtypes
 from shapes.axes import Axis, axes_of
@@ -159,7 +160,9 @@ def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
     source = stored if problem.x.dtype == stored else dtypes.working(stored)
     if problem.pooling:
         reason = "each lane pools its own channel"
-        return [("pool.blocked", reason, lanewise_tile(target, problem.pooling, source, stored))]
+        return [
+            ("pool.blocked", reason, lanewise_tile(target, problem.pooling, source, stored, problem.taps))
+        ]
     dense = outer_tile(target, stored)
     if problem.groups > 1:
         if hop in (1, 2, 4, 8) and share in (1, 2, 4, 8) and hop <= share:
@@ -192,6 +195,7 @@ def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
     return kinds
 
 
+@lru_cache(maxsize=64)
 def _pieces(window: Window, chunk: int) -> Counter[tuple[int, int]]:
     """How many pieces of each (outputs, taps) the boxes cut the bands of an axis into."""
     pieces: Counter[tuple[int, int]] = Counter()

@@ -1,6 +1,7 @@
 """How a window slides along one axis, and the options that describe it."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -34,11 +35,11 @@ class Window:
     after: int = 0
     ceil_mode: bool = False
 
-    @property
+    @cached_property
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         slack = self.size + self.before + self.after - self.span
         if not self.ceil_mode:
@@ -60,6 +61,7 @@ class Window:
         edge = ceil_div(position + self.before - (taps - 1) * self.dilation, self.stride)
         return min(edge, self.outputs) if taps else self.outputs
 
+    @lru_cache(maxsize=8)  # noqa: B019  A window is a small value.
     def bands(self, count_padding: bool = False) -> tuple[Band, ...]:
         end = self.size + self.after if count_padding else self.size
         edges = [0]

@@ -61,9 +61,11 @@ class Scheme:
     cycles: float
 
 
-def _divisors(problem: Problem) -> set[int]:
-    rows, columns = (window.bands(problem.count_padding) for window in (problem.height, problem.width))
-    return {r * c for r in {band.divisor for band in rows} for c in {band.divisor for band in columns}}
+def _only_divisor(problem: Problem) -> int:
+    """What every window of an average divides by, or 0 if they differ."""
+    windows = problem.height, problem.width
+    rows, columns = ({band.divisor for band in window.bands(problem.count_padding)} for window in windows)
+    return rows.pop() * columns.pop() if len(rows) == len(columns) == 1 else 0
 
 
 def _stage_shape(problem: Problem, rows: int, columns: int) -> tuple[int, int, int]:
@@ -75,10 +77,10 @@ def _stage_shape(problem: Problem, rows: int, columns: int) -> tuple[int, int, i
 
 def best_scheme(problem: Problem, target: Target) -> Scheme | None:
     """None if the problem is blocked, its windows outgrow the cache, or an average has several divisors."""
-    if problem.x.blocked or problem.out.blocked or (problem.pooling == "sum" and len(_divisors(problem)) > 1):
+    if problem.x.blocked or problem.out.blocked or (problem.pooling == "sum" and not _only_divisor(problem)):
         return None
     dtype = dtypes.working(problem.out.dtype)
-    kind = lanewise_tile(target, problem.pooling or "scaled", dtype, problem.out.dtype)
+    kind = lanewise_tile(target, problem.pooling or "scaled", dtype, problem.out.dtype, problem.taps)
     height, width, channels = problem.height, problem.width, problem.group_channels
     columns = min(even_chunk(width.outputs, _MOST_COLUMNS, BLOCK), width.outputs)
     copies, least_rows, staged = _stage_shape(problem, 1, columns)
@@ -116,7 +118,7 @@ def emit_planar(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     stage_at = round_up(
         boxes.rows.chunk * ceil_div(boxes.columns.chunk, kind.columns) * ROW_BYTES, LINE_BYTES
     )
-    scale = 1 / _divisors(problem).pop() if problem.pooling == "sum" else 1
+    scale = 1 / _only_divisor(problem) if problem.pooling == "sum" else 1
     addends = replace(Columns.along(bias, 3), by_row=False), Columns.along(residual, 3)
     with written(draft, problem.out, directly=_writes_in_place(problem.out)) as out:
         axes = axes_of(out.shape, bias=bias, residual=residual, out=out)

@@ -71,7 +71,7 @@ def read_settings(
     )
 
 
-def check_algorithm(op: str, weight: Shape, settings: Settings, dtype: str = "float32") -> None:
+def check_algorithm(op: str, weight: Shape, settings: Settings, dtype: str) -> None:
     reason = winograd.obstacle(weight[2:], settings.stride, settings.dilation, settings.groups, dtype)
     if settings.algorithm == "winograd" and reason:
         raise ValueError(f'{op}: algorithm="winograd" needs {reason}. Use "auto" or "direct".')
@@ -163,7 +163,9 @@ def plan_pool(
     count_include_pad: Any = False,
     layout: Any = "NCHW",
     blocked: bool | None = None,
+    any_padding: bool = False,
 ) -> None:
+    """`any_padding` is for ONNX, which lets a window lie mostly or wholly outside the image."""
     op = draft.op
     kernel = per_axis(op, "kernel_size", kernel_size, 2)
     stride = kernel if stride is None else per_axis(op, "stride", stride, 2)
@@ -176,7 +178,7 @@ def plan_pool(
     windows = make_windows(
         op, x.shape[2:], kernel, stride, dilation, padding, options.flag(op, "ceil_mode", ceil_mode)
     )
-    if padding != "same" and any(max(w.before, w.after) > w.kernel // 2 for w in windows):
+    if padding != "same" and not any_padding and any(max(w.before, w.after) > w.kernel // 2 for w in windows):
         raise ShapeError(f"{op}: padding {padding} must be at most half of kernel_size {kernel}.")
     out = result_of(
         draft,

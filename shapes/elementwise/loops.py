@@ -258,9 +258,7 @@ def emit_map(
         walk.axes, row_axis, streams, walk.rows, walk.run, tuple(inputs), result, parameters, loop.spec
     )
     cycles = out.size * (max(out.item_bytes, 4) * _CYCLES_PER_BYTE + walk.cycles + activation.cycles)
-    draft.run(
-        "elementwise", spec("map"), job, tasks=turns(walk.axes), cycles=cycles, worker_bytes=0, **operands
-    )
+    draft.run("elementwise", spec("map"), job, tasks=turns(walk.axes), cycles=cycles, **operands)
     return walk
 
 

@@ -13,7 +13,12 @@ from shapes.reorder import LAYOUTS, blocked_copy, plain
 from shapes.target import BLOCK
 from shapes.view import View, storage_shape
 
-BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+FORMULA_KINDS = {
+    **dict.fromkeys(("abs", "negative", "leaky", "power", "quotient", "remainder", "modulo", "where"), "any"),
+    **dict.fromkeys(("sqrt", "log"), "float"),
+    **dict.fromkeys(("equal", "greater", "greater_equal", "less", "less_equal", "is_nan", "not"), "test"),
+}
+"""The formulas that have no rule of their own, by the type of their result."""
 
 
 def binary_dtype(formula: str, promoted: str) -> str:
@@ -45,11 +50,13 @@ def emit_clear_spare_lanes(draft: Draft, out: View) -> None:
         emit_zeros(draft, out.restrided((images, height, width, BLOCK - used), strides, start))
 
 
-def plan_map(draft: Draft, formula: str, sources: Sequence[View], dtype: str, activation: Activation) -> None:
+def plan_map(
+    draft: Draft, formula: str, sources: Sequence[View], dtype: str, activation: Activation, stored: str = ""
+) -> None:
     """Any elementwise function, once its operands are aligned and its type is known."""
     shape = broadcast(draft.op, *(view.shape for view in sources))
     blocked = len(shape) == 4 and any(view.blocked for view in sources)
-    out = draft.result(shape, activation.result_dtype(dtype), blocked=blocked)
+    out = draft.result(shape, stored or activation.result_dtype(dtype), blocked=blocked)
     if not out.size:
         return
     sources = [_over_blocks(draft, view, shape[1]) if blocked else plain(draft, view) for view in sources]
@@ -77,6 +84,12 @@ def plan_unary(draft: Draft, x: View, *, activation: Any) -> None:
     plan_map(draft, "identity", [x], x.dtype, read_activation(draft.op, activation))
 
 
+def plan_formula(draft: Draft, *sources: View, formula: str) -> None:
+    kind, dtype = FORMULA_KINDS[formula], dtypes.promote(*(view.dtype for view in sources))
+    dtype = dtypes.floating(dtype) if kind == "float" else dtype
+    plan_map(draft, formula, sources, dtype, IDENTITY, "bool" if kind == "test" else dtype)
+
+
 def plan_clip(draft: Draft, x: View, low: View, high: View) -> None:
     plan_map(draft, "clip", [x, low, high], dtypes.promote(x.dtype, low.dtype, high.dtype), IDENTITY)
 
@@ -102,4 +115,4 @@ def _aligned_slopes(op: str, x: View, alpha: View, layout: str) -> View:
 def plan_prelu(draft: Draft, x: View, alpha: View, *, layout: Any = "NCHW") -> None:
     layout = options.choice(draft.op, "layout", layout, LAYOUTS)
     slopes = _aligned_slopes(draft.op, x, plain(draft, alpha), layout)
-    plan_map(draft, "prelu", [x, slopes], dtypes.floating(x.dtype), IDENTITY)
+    plan_map(draft, "leaky", [x, slopes], dtypes.floating(x.dtype), IDENTITY)

@@ -80,10 +80,10 @@ def emit_product(draft: Draft, product: Product) -> None:
 
     exact = dtype not in dtypes.FLOATS and product.sums_exactly and out.dtype != dtype
     is_tiny = tiny.applies(product, nest)
-    parts = 1 if is_tiny else _deep_parts(nest, out, product.b.constant)
     if not is_tiny:
         product = _oriented(draft, product)
         out = product.out
+    parts = 1 if is_tiny else _deep_parts(nest_of(product), out, product.b.constant)
     adjacent = out.shape[-1] == 1 or out.strides[-1] == 1
     if exact or parts > 1 or (is_tiny and product.has_epilogue):
         summed = dtype if exact else dtypes.working(out.dtype)

@@ -218,6 +218,8 @@ def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
         out=product.out,
         **addends,
     )
+    if not product.b.constant and not is_dot:
+        draft.siblings = tuple({kind.for_last_pass(rest).spec for rest in range(1, kind.columns + 1)})
     draft.choose(scheme.kernel, scheme.reason)
     sizes = f"({nest.row_count} x {nest.total_depth}) @ ({nest.total_depth} x {columns.size})"
     draft.note(f"{turns(nest.batch)} x {sizes}; tile: {kind.shape}")

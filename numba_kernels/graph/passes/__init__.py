@@ -10,6 +10,7 @@ from numba_kernels.graph.passes.fold_constants import fold_constants
 from numba_kernels.graph.passes.fuse_epilogues import fuse_epilogues
 from numba_kernels.graph.passes.layout import keep_blocked
 from numba_kernels.graph.passes.no_ops import drop_no_ops
+from numba_kernels.graph.passes.recognise import recognise_patterns
 from numba_kernels.graph.passes.repeats import drop_repeats
 from numba_kernels.graph.planning import verify
 
@@ -19,6 +20,7 @@ PASSES: tuple[Pass, ...] = (
     fold_constants,
     drop_no_ops,
     drop_repeats,
+    recognise_patterns,
     drop_dead_nodes,
     fuse_epilogues,
     absorb_moves,

@@ -11,9 +11,10 @@ import numpy as np
 from numba_kernels.graph.ir import Graph, Node, Value
 from numba_kernels.ops.dispatch import Trait
 from shapes.activation import Activation, read_activation
-from shapes.dtypes import FLOATS
+from shapes.dtypes import FLOATS, HALVES
 
 _WEIGHT, _BIAS, _RESIDUAL = 1, 2, 3
+_FULL_FLOATS = ("float32", "float64")
 
 
 def _activation(node: Node) -> Activation:
@@ -67,6 +68,8 @@ def _fuse_scale(host: Node, factor: Value, divides: bool) -> str | None:
         return "the factor is not one constant, or one for each filter"
     if not np.all((np.abs(vector) > 2.0**-40) & (np.abs(vector) < 2.0**40)):
         return "a factor so large or so small could overflow or vanish in the weights"
+    if host.output.type_name in HALVES:
+        return "the function rounds to a half float before it scales"
     scale = 1 / vector.astype(np.float64) if divides else vector.astype(np.float64)
     weight, bias, residual = host.inputs[_WEIGHT:]
     uses_alpha = not host.has(Trait.WINDOW) and not scale.ndim
@@ -74,7 +77,7 @@ def _fuse_scale(host: Node, factor: Value, divides: bool) -> str | None:
         return "the factor would have to scale its addends too"
     if uses_alpha:
         host.options["alpha"] = float(host.options.get("alpha", 1) * scale)
-    elif weight and weight.constant and weight.type_name in ("float32", "float64"):
+    elif weight and weight.constant and weight.type_name in _FULL_FLOATS:
         trailing = (
             len(weight.shape) - 1 if host.has(Trait.WINDOW) else int(host.options.get("transpose_b", False))
         )
@@ -119,12 +122,17 @@ def _scale_before(product: Node, position: int, scaling: Node) -> bool:
     if (
         scaling.op not in ("multiply", "divide")
         or _activation(scaling)
-        or product.output.type_name not in FLOATS
+        or product.output.type_name not in _FULL_FLOATS
     ):
         return False
     for side in (1,) if scaling.op == "divide" else (0, 1):
         factor, x = scaling.operands[side].constant, scaling.operands[1 - side]
-        if factor and factor.array.size == 1 and repr(x) == repr(scaling.output) and x.type_name in FLOATS:
+        if (
+            factor
+            and factor.array.size == 1
+            and repr(x) == repr(scaling.output)
+            and x.type_name in _FULL_FLOATS
+        ):
             scale = float(factor.array.reshape(()))
             if 2.0**-10 < abs(scale) < 2.0**10:
                 product.options["alpha"] = product.options.get("alpha", 1) * (

@@ -38,6 +38,15 @@ def binary(name):
     return Recipe(lambda x: getattr(nk, name)(x, np.float32(2)), getattr(np, name)(X, 2))
 
 
+def entry(name, *others, **options):
+    """An operator that has no public function."""
+    return lambda x: OPERATORS[name]((x, *map(np.float32, others)), None, options)
+
+
+def check(name, *others):
+    return lambda x: entry(name, *others)(x).astype(np.float32)
+
+
 IMAGES = (0, 3, 4, 4)
 RECIPES = {
     **{reference.name_and_arguments(activation)[0]: unary(activation) for activation in data.ACTIVATIONS},
@@ -47,6 +56,26 @@ RECIPES = {
     "erf": Recipe(activations.erf, math.erf(X)),
     # A NaN is the one 0-D bound that goes the way of arrays.
     "clip between arrays": Recipe(lambda x: nk.clip(x, x, math.nan), math.nan),
+    "abs": Recipe(entry("abs"), X),
+    "negative": Recipe(entry("negative"), -X),
+    "sqrt": Recipe(entry("sqrt"), math.sqrt(X)),
+    "log": Recipe(entry("log"), math.log(X)),
+    "leaky": Recipe(entry("leaky", 3), X),
+    "power": Recipe(entry("power", 3), X**3),
+    "quotient": Recipe(entry("quotient", 2), X / 2),
+    "remainder": Recipe(entry("remainder", -2), X),
+    "modulo": Recipe(entry("modulo", -2), X - 2),
+    "where": Recipe(entry("where", 1, 2), 1),
+    **{name: Recipe(check(name, X), 1) for name in ("equal", "greater_equal", "less_equal")},
+    **{name: Recipe(check(name, X), 0) for name in ("greater", "less")},
+    **{name: Recipe(check(name), 0) for name in ("is_nan", "not")},
+    "cast": Recipe(entry("cast", dtype="float32"), X),
+    "concatenate": Recipe(entry("concatenate", axis=0), None),
+    "pad": Recipe(lambda x: entry("pad", 0, pads=((0, 0),) * x.ndim)(x), X),
+    "gather": Recipe(lambda x: OPERATORS["gather"]((x, [0, 1, 2]), None, {"axis": -1}), None),
+    "channels": Recipe(
+        lambda x: np.asarray(entry("channels", channels=range(3))(nk.to_blocked(x))), None, IMAGES, IMAGES
+    ),
     "prelu": Recipe(lambda x: nk.prelu(-x, [0.5]), -X / 2),
     "softmax": Recipe(nk.softmax, 1),
     "log_softmax": Recipe(nk.log_softmax, 0),

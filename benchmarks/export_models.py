@@ -1,0 +1,112 @@
+"""Export reference models to ONNX: NAME.dynamo.onnx and NAME.legacy.onnx (opset 17).
+
+Vision models map float32 `pixel_values` [1, 3, 224, 224] to `logits`.
+Needs the `peers` extra.
+Usage: python -m benchmarks.export_models FOLDER [NAME ...]
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers as tf
+from huggingface_hub import hf_hub_download
+from transformers import AutoModelForImageClassification as Classifier
+
+VISION = {  # name: (Hugging Face repository or None for random weights, config class)
+    "resnet50": ("microsoft/resnet-50", tf.ResNetConfig),
+    "swin_t": ("microsoft/swin-tiny-patch4-window7-224", tf.SwinConfig),
+    "mobilenet_v2": ("google/mobilenet_v2_1.0_224", tf.MobileNetV2Config),
+    "convnext_t": (None, tf.ConvNextConfig),
+    "resnet50_dynbatch": ("microsoft/resnet-50", tf.ResNetConfig),
+}
+NAMES = [*VISION, "minilm"]
+EAGER = {"attn_implementation": "eager"}  # dynamo cannot export Swin with the default, SDPA
+
+
+class Logits(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values: Any) -> Any:
+        return self.model(pixel_values).logits
+
+
+@torch.no_grad()
+def random_model(config: Any) -> Any:
+    """Seeded weights under which every layer matters (the default init hides most of them)."""
+    torch.manual_seed(0)
+    model = Classifier.from_config(config, **EAGER)
+    for name, p in model.named_parameters():
+        if p.ndim > 1:
+            p.normal_(0, p[0].numel() ** -0.5)
+        elif name.endswith("bias"):
+            p.normal_(0, 0.1)
+        else:  # normalisation weights and layer scales
+            p.uniform_(0.5, 1.0)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0  # take the statistics of the batch below
+    model.train()(torch.randn(4, 3, 224, 224))
+    return model
+
+
+def load(repo: str | None, config_class: Any) -> tuple[Any, str]:
+    if repo:
+        try:
+            return Classifier.from_pretrained(repo, **EAGER), "pretrained"
+        except OSError as error:
+            print(f"{repo} is unavailable: {error}")
+    return random_model(config_class(num_labels=1000)), "RANDOM"
+
+
+def export(name: str, out: Path) -> None:
+    model, weights = load(*VISION[name])
+    model = Logits(model).eval()
+    dynamic = name.endswith("_dynbatch")
+    x = torch.randn(2 if dynamic else 1, 3, 224, 224)  # torch.export specialises a size of 1
+    names = {"input_names": ["pixel_values"], "output_names": ["logits"]}
+    axes = {"pixel_values": {0: "batch"}, "logits": {0: "batch"}}
+    # dynamo first: the legacy tracer leaves tensors in Swin's attributes, which breaks torch.export.
+    torch.onnx.export(
+        model,
+        (x,),
+        out / f"{name}.dynamo.onnx",
+        dynamo=True,
+        verbose=False,
+        dynamic_shapes=({0: "batch"},) if dynamic else None,
+        **names,
+    )
+    torch.onnx.export(
+        model,
+        (x,),
+        out / f"{name}.legacy.onnx",
+        dynamo=False,
+        opset_version=17,
+        dynamic_axes=axes if dynamic else None,
+        **names,
+    )
+    print(f"{name}: {weights} weights, logit std {model(x).std().item():.3g}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path, help="output directory")
+    parser.add_argument("models", nargs="*", help=f"default: all of {', '.join(NAMES)}")
+    args = parser.parse_args()
+    if unknown := set(args.models) - set(NAMES):
+        parser.error(f"unknown models: {', '.join(sorted(unknown))}")
+    args.out.mkdir(parents=True, exist_ok=True)
+    for name in args.models or NAMES:
+        if name == "minilm":
+            source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+            shutil.copyfile(source, args.out / "minilm.onnx")
+        else:
+            export(name, args.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""ONNX models on our kernels. This is the only package that imports `onnx`, and only when a model is loaded."""
+
+from typing import TYPE_CHECKING, Any
+
+from numba_kernels.graph.compiled import Precision
+
+if TYPE_CHECKING:
+    from numba_kernels.onnx.model import Model
+
+
+def load_onnx(model: Any, precision: Precision = "float32") -> "Model":
+    """Load an ONNX model from a path, bytes or a ModelProto. It needs the `onnx` package.
+
+    Whatever is unsupported in the model is listed in one NotImplementedError.
+    """
+    from numba_kernels.onnx.model import Model
+    from numba_kernels.onnx.reading import read_model
+
+    return Model(*read_model(model), precision)

@@ -1,0 +1,142 @@
+"""Elementwise operators."""
+
+from functools import partial, reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from numba_kernels.onnx.registry import converts
+from numba_kernels.onnx.values import ELEMENT_TYPES, Tensor, cast, elementwise, is_known, like
+from numba_kernels.ops import activations
+
+_UNARY = {
+    "Abs": "abs",
+    "Erf": "erf",
+    "Exp": "exp",
+    "HardSwish": "hard_swish",
+    "IsNaN": "is_nan",
+    "Log": "log",
+    "Mish": "mish",
+    "Neg": "negative",
+    "Not": "not",
+    "Relu": "relu",
+    "Sigmoid": "sigmoid",
+    "Sqrt": "sqrt",
+    "Tanh": "tanh",
+}
+_BINARY = {
+    "Add": "add",
+    "And": "minimum",
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Mul": "multiply",
+    "Or": "maximum",
+    "PRelu": "leaky",
+    "Sub": "subtract",
+}
+_VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
+
+
+def _unary(op: str, x: Tensor, /) -> Tensor:
+    result = elementwise(op, x)
+    return result if op == "is_nan" else cast(result, x.dtype)
+
+
+def _binary(op: str, a: Tensor, b: Tensor, /) -> Tensor:
+    return elementwise(op, a, b)
+
+
+def _variadic(op: str, first: Tensor, /, *others: Tensor) -> Tensor:
+    return reduce(partial(elementwise, op), others, first)
+
+
+for _table, _function in ((_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _variadic)):
+    for _op_type, _op in _table.items():
+        converts(_op_type)(partial(_function, _op))
+
+
+def _is_whole(x: Tensor) -> bool:
+    return x.dtype.kind in "iu"
+
+
+@converts("Div")
+def divide(a: Tensor, b: Tensor, /) -> Tensor:
+    return elementwise("quotient" if _is_whole(a) else "divide", a, b)
+
+
+@converts("Reciprocal")
+def reciprocal(x: Tensor, /) -> Tensor:
+    return elementwise("divide", like(x, 1), x)
+
+
+@converts("Mod")
+def modulo(a: Tensor, b: Tensor, /, *, fmod: Literal[0, 1] = 0) -> Tensor:
+    return elementwise("remainder" if fmod else "modulo", a, b)
+
+
+@converts("Pow")
+def power(x: Tensor, exponent: Tensor, /) -> Tensor:
+    if (
+        is_known(exponent)
+        and exponent.size == 1
+        and exponent.ndim <= x.ndim
+        and exponent.item() in (1, 2, 3, 4)
+    ):
+        return reduce(partial(elementwise, "multiply"), [x] * int(exponent.item()))
+    if _is_whole(x) and _is_whole(exponent):
+        return elementwise("power", x, cast(exponent, x.dtype))
+    dtype = x.dtype if x.dtype == exponent.dtype else np.float64
+    return cast(elementwise("power", cast(x, dtype), cast(exponent, dtype)), x.dtype)
+
+
+@converts("Where")
+def where(condition: Tensor, a: Tensor, b: Tensor, /) -> Tensor:
+    return elementwise("where", condition, a, b)
+
+
+@converts("Clip")
+def clip_by_attributes(x: Tensor, /, *, min: float | None = None, max: float | None = None) -> Tensor:
+    limit = float(np.finfo(np.float32).max)
+    return activations.clip(x, -limit if min is None else min, limit if max is None else max)
+
+
+@converts("Clip", since=11)
+def clip(x: Tensor, low: Tensor = None, high: Tensor = None, /) -> Tensor:
+    def plain(bound: Tensor) -> Any:
+        known = bound is not None and is_known(bound) and bound.size == 1
+        return bound.item() if known else bound
+
+    return activations.clip(x, plain(low), plain(high))
+
+
+@converts("LeakyRelu")
+def leaky_relu(x: Tensor, /, *, alpha: float = 0.01) -> Tensor:
+    return activations.leaky_relu(x, alpha)
+
+
+@converts("HardSigmoid")
+def hard_sigmoid(x: Tensor, /, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    if np.float32(alpha) == np.float32(1 / 6) and beta == 0.5:
+        return activations.hard_sigmoid(x)
+    return activations.clip(
+        elementwise("add", elementwise("multiply", x, like(x, alpha)), like(x, beta)), 0, 1
+    )
+
+
+@converts("Gelu")
+def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    return activations.gelu(x) if approximate == "none" else activations.gelu_tanh(x)
+
+
+# `saturate` and `round_mode` concern only 8-bit floats, which are refused.
+@converts("Cast")
+def cast_to(x: Tensor, /, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast(x, ELEMENT_TYPES[to])
+
+
+@converts("CastLike", reads=(0,))
+def cast_like(x: Tensor, model: Tensor, /, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast(x, model.dtype)

@@ -1,0 +1,58 @@
+"""Operators that make a value from attributes or shapes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from numba_kernels.onnx.registry import converts
+from numba_kernels.onnx.values import Tensor, integers, unless_absurd
+from numba_kernels.ops import movement
+from shapes.broadcast import read_shape
+
+_LONGEST_RANGE = 2**27
+
+
+@converts("Constant")
+def constant(
+    *,
+    value: Any = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> Tensor:
+    forms = (value, None), (value_float, "f4"), (value_floats, "f4"), (value_int, "i8"), (value_ints, "i8")
+    (array,) = (np.asarray(given, dtype) for given, dtype in forms if given is not None)
+    return array
+
+
+def filled(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return movement.expand(unless_absurd(value, shape), shape)
+
+
+@converts("ConstantOfShape", fixed=(0,))
+def constant_of_shape(shape: Tensor, /, *, value: Any = None) -> Tensor:
+    element = np.zeros((), np.float32) if value is None else value.reshape(())
+    return filled(element, read_shape("ConstantOfShape", integers(shape)))
+
+
+@converts("Range", fixed=(0, 1, 2))
+def arange(start: Tensor, limit: Tensor, delta: Tensor, /, *, stash_type: int = 1) -> Tensor:
+    first, stop, step = (bound.item() for bound in (start, limit, delta))
+    if not step or not abs(stop - first) <= _LONGEST_RANGE * abs(step):
+        raise ValueError(f"from {first} to {stop} by {step} is more than {_LONGEST_RANGE} elements.")
+    count = (
+        len(range(first, stop, step)) if isinstance(step, int) else max(math.ceil((stop - first) / step), 0)
+    )
+    return (first + step * np.arange(count)).astype(start.dtype)
+
+
+@converts("Shape", reads=())
+def shape(x: Tensor, /, *, start: int = 0, end: int | None = None) -> Tensor:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@converts("Size", reads=())
+def size(x: Tensor, /) -> Tensor:
+    return np.array(math.prod(x.shape), np.int64)

@@ -1,0 +1,125 @@
+"""Convolution, pooling and products."""
+
+from typing import Any, Literal
+
+from numba_kernels.onnx.registry import converts
+from numba_kernels.onnx.values import Tensor, apply, elementwise, like
+from numba_kernels.ops import convolution, matmul, movement
+from shapes import ShapeError
+from shapes.conv.geometry import Padding, make_windows, per_axis
+
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+Flag = Literal[0, 1]
+
+
+def _window_options(
+    x: Tensor, kernel: Any, auto_pad: str, pads: Any, strides: Any, dilations: Any
+) -> dict[str, Any]:
+    axes = len(kernel)
+    if axes not in (1, 2):
+        raise NotImplementedError(f"{axes} spatial axes are not supported.")
+    if x.ndim != axes + 2:
+        raise ShapeError(f"x of shape {x.shape} does not have the {axes} spatial axes of the kernel.")
+    stride, dilation = (
+        per_axis("window", "strides", strides or 1, axes),
+        per_axis("window", "dilations", dilations or 1, axes),
+    )
+    padding: Padding = ((0, 0),) * axes
+    if auto_pad.startswith("SAME"):
+        windows = make_windows("window", x.shape[2:], tuple(kernel), stride, dilation, "same")
+        padding = tuple(
+            (w.before, w.after) if auto_pad == "SAME_UPPER" else (w.after, w.before) for w in windows
+        )
+    elif pads and auto_pad == "NOTSET":
+        padding = tuple(zip(pads[:axes], pads[axes:], strict=True))
+    return {"stride": stride, "dilation": dilation, "padding": padding}
+
+
+@converts("Conv")
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    /,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Any = None,
+    group: int = 1,
+    kernel_shape: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+        raise ShapeError(f"kernel_shape {kernel_shape} does not match the weight, of shape {weight.shape}.")
+    options = _window_options(x, weight.shape[2:], auto_pad, pads, strides, dilations)
+    function: Any = convolution.conv2d if x.ndim == 4 else convolution.conv1d
+    return function(x, weight, bias, groups=group, **options)
+
+
+def _pool(op: str, x: Tensor, kernel: Any, window: dict[str, Any], **options: Any) -> Tensor:
+    options.update(layout="NCHW", any_padding=True)
+    if len(kernel) == 2:
+        return apply(op, x, kernel_size=tuple(kernel), **window, **options)
+    flat = {name: ((0, 0) if name == "padding" else 1, *value) for name, value in window.items()}
+    pooled = apply(op, x[:, :, None], kernel_size=(1, *kernel), **flat, **options)
+    return movement.squeeze(pooled, 2)
+
+
+@converts("MaxPool")
+def max_pool(
+    x: Tensor,
+    /,
+    *,
+    kernel_shape: Any,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    dilations: Any = None,
+    pads: Any = None,
+    storage_order: Flag = 0,
+    strides: Any = None,
+) -> Tensor:
+    """`storage_order` concerns only the second output, which is refused."""
+    window = _window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
+    return _pool("max_pool2d", x, kernel_shape, window, ceil_mode=ceil_mode and auto_pad == "NOTSET")
+
+
+@converts("AveragePool")
+def average_pool(
+    x: Tensor,
+    /,
+    *,
+    kernel_shape: Any,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    count_include_pad: Flag = 0,
+    dilations: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    window = _window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
+    ceil = ceil_mode and auto_pad == "NOTSET"
+    return _pool("avg_pool2d", x, kernel_shape, window, ceil_mode=ceil, count_include_pad=count_include_pad)
+
+
+@converts("MatMul")
+def mat_mul(a: Tensor, b: Tensor, /) -> Tensor:
+    return matmul.matmul(a, b)
+
+
+@converts("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor = None,
+    /,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: Flag = 0,
+    transB: Flag = 0,
+) -> Tensor:
+    if c is not None and beta != 1:
+        if c.dtype.kind in "iu" and beta != int(beta):
+            raise NotImplementedError(f"beta={beta} on integers is not supported.")
+        c = elementwise("multiply", c, like(c, beta)) if beta else None
+    return matmul.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB), alpha=alpha, bias=c)

@@ -1,0 +1,194 @@
+"""Operators that move data."""
+
+from math import inf, prod
+from typing import Any, Literal
+
+import numpy as np
+
+from numba_kernels.onnx.converters.constants import filled
+from numba_kernels.onnx.registry import converts
+from numba_kernels.onnx.values import Tensor, apply, cast, context, integers, is_known, like, unless_absurd
+from numba_kernels.ops import movement, reductions
+from shapes import ShapeError
+from shapes.broadcast import broadcast, read_shape
+from shapes.errors import check_size
+from shapes.integers import ceil_div
+from shapes.options import axis_index, axis_indices
+
+
+def _given(as_input: Tensor, as_attribute: Any) -> list[int] | None:
+    """Newer opsets take as an input what older ones took as an attribute."""
+    value = as_attribute if as_input is None else as_input
+    return None if value is None else integers(value)
+
+
+@converts("Identity")
+def identity(x: Tensor, /) -> Tensor:
+    return x
+
+
+@converts("Dropout", outputs=2, fixed=(1, 2))
+def dropout(
+    x: Tensor,
+    rate: Tensor = None,
+    training: Tensor = None,
+    /,
+    *,
+    ratio: float = 0.5,
+    seed: int = 0,
+    outputs: int,
+) -> Any:
+    if training is not None and training.item() and (rate is None or rate.item()):
+        raise NotImplementedError("training_mode is true, but only inference is supported.")
+    return [x, filled(np.array(True), x.shape)] if outputs > 1 else x
+
+
+@converts("Reshape", fixed=(1,))
+def reshape(x: Tensor, shape: Tensor, /, *, allowzero: Literal[0, 1] = 0) -> Tensor:
+    sizes = [size or (0 if allowzero else x.shape[axis]) for axis, size in enumerate(integers(shape))]
+    return movement.reshape(x, sizes)
+
+
+@converts("Flatten")
+def flatten(x: Tensor, /, *, axis: int = 1) -> Tensor:
+    if not -x.ndim <= axis <= x.ndim:
+        raise ShapeError(f"axis {axis} is out of range for shape {x.shape}.")
+    return movement.reshape(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
+
+
+@converts("Squeeze", fixed=(1,))
+def squeeze(x: Tensor, axes_input: Tensor = None, /, *, axes: Any = None) -> Tensor:
+    return movement.squeeze(x, _given(axes_input, axes))
+
+
+@converts("Unsqueeze", fixed=(1,))
+def unsqueeze(x: Tensor, axes_input: Tensor = None, /, *, axes: Any = None) -> Tensor:
+    given, sizes = _given(axes_input, axes) or [], iter(x.shape)
+    rank = x.ndim + len(given)
+    new = axis_indices("Unsqueeze", given, (1,) * rank)
+    return movement.reshape(x, [1 if axis in new else next(sizes) for axis in range(rank)])
+
+
+@converts("Transpose")
+def transpose(x: Tensor, /, *, perm: Any = None) -> Tensor:
+    return movement.transpose(x, perm)
+
+
+@converts("Expand", fixed=(1,))
+def expand(x: Tensor, shape: Tensor, /) -> Tensor:
+    return filled(x, broadcast("Expand", x.shape, read_shape("Expand", integers(shape))))
+
+
+@converts("Tile", fixed=(1,))
+def tile(x: Tensor, repeats: Tensor, /) -> Tensor:
+    pairs = list(zip(read_shape("Tile", integers(repeats)), x.shape, strict=True))
+    spaced = movement.reshape(x, [size for _, own in pairs for size in (1, own)])
+    repeated = filled(spaced, tuple(size for pair in pairs for size in pair))
+    return movement.reshape(repeated, [count * size for count, size in pairs])
+
+
+@converts("Concat")
+def concatenate(*parts: Tensor, axis: int) -> Tensor:
+    return movement.concatenate(parts, axis)
+
+
+@converts("Split", outputs=inf, fixed=(1,))
+def split(
+    x: Tensor,
+    sizes_input: Tensor = None,
+    /,
+    *,
+    axis: int = 0,
+    split: Any = None,
+    num_outputs: int = 0,
+    outputs: int,
+) -> Any:
+    sizes = _given(sizes_input, split)
+    if not sizes:
+        count, length = num_outputs or outputs, x.shape[axis_index("Split", axis, x.shape)]
+        chunk = ceil_div(length, count)
+        sizes = [min(chunk, max(length - chunk * i, 0)) for i in range(count)]
+    return movement.split(x, axis=axis, sizes=sizes)
+
+
+def _clamped(start: int, end: int, step: int, size: int) -> slice:
+    """Unlike Python, ONNX starts a backward slice at 0 rather than before it."""
+    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+    if step > 0:
+        return slice(max(start, 0), max(end, 0), step)
+    return slice(max(start, 0), end if end >= 0 else None, step)
+
+
+@converts("Slice", since=10, fixed=(1, 2, 3, 4))
+def take_slice(
+    x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor = None, steps: Tensor = None, /
+) -> Tensor:
+    index, count = [slice(None)] * x.ndim, len(integers(starts))
+    chosen = axis_indices("Slice", integers(axes) or list(range(count)), x.shape)
+    for axis, *bounds in zip(
+        chosen, integers(starts), integers(ends), integers(steps) or [1] * count, strict=True
+    ):
+        index[axis] = _clamped(bounds[0], bounds[1], bounds[2], x.shape[axis])
+    return x[tuple(index)]
+
+
+@converts("Slice")
+def slice_by_attributes(x: Tensor, /, *, starts: Any, ends: Any, axes: Any = None) -> Tensor:
+    return take_slice(x, starts, ends, axes)
+
+
+@converts("Gather")
+def gather(x: Tensor, indices: Tensor, /, *, axis: int = 0) -> Tensor:
+    axis = axis_index("Gather", axis, x.shape)
+    size = x.shape[axis]
+    if not is_known(indices):
+        if prod(indices.shape):
+            wide, state = cast(indices, np.int64), context.get()
+            extremes = reductions.min(wide), reductions.max(wide)
+            state.checks.append(movement.stack([*extremes, np.int64(size), np.int64(state.node)]))
+        return apply("gather", x, indices, axis=axis)
+    if outside := indices[(indices < -size) | (indices >= size)].tolist():
+        raise ValueError(f"index {outside[0]} is out of range for an axis of size {size}.")
+    if not indices.ndim:
+        return x[(slice(None),) * axis + (indices.item(), ...)]
+    x = unless_absurd(x, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+    return np.take(x, indices, axis) if is_known(x) else apply("gather", x, indices, axis=axis)
+
+
+Mode = Literal["constant", "reflect", "edge", "wrap"]
+
+
+@converts("Pad", since=11, fixed=(1, 3))
+def pad(
+    x: Tensor, pads: Tensor, value: Tensor = None, axes: Tensor = None, /, *, mode: Mode = "constant"
+) -> Tensor:
+    amounts = integers(pads)
+    chosen = range(x.ndim) if axes is None else axis_indices("Pad", integers(axes), x.shape)
+    given = dict(zip(chosen, zip(amounts[: len(chosen)], amounts[len(chosen) :], strict=True), strict=True))
+    sides = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
+    shape = read_shape("Pad", [size + sum(pair) for size, pair in zip(x.shape, sides, strict=True)])
+    check_size("Pad", "the result", shape, 8)
+    if min(amounts, default=0) < 0:
+        x = x[
+            tuple(
+                slice(max(-a, 0), max(size + min(b, 0), 0))
+                for size, (a, b) in zip(x.shape, sides, strict=True)
+            )
+        ]
+    widths = tuple((max(before, 0), max(after, 0)) for before, after in sides)
+    if not np.any(widths):
+        return x
+    if mode == "constant":
+        filler = like(x, 0) if value is None or not prod(value.shape) else cast(value, x.dtype)
+        padded = apply("pad", unless_absurd(x, shape), filler, pads=widths)
+        # A crop of more than x has takes the rest from the padding.
+        return padded[tuple(map(slice, shape))] if padded.shape != shape else padded
+    for axis, width in enumerate(widths):
+        if any(width):
+            x = gather(x, np.pad(np.arange(x.shape[axis]), width, mode), axis=axis)
+    return x
+
+
+@converts("Pad")
+def pad_by_attributes(x: Tensor, /, *, pads: Any, value: float = 0.0, mode: Mode = "constant") -> Tensor:
+    return pad(x, pads, like(x, value), mode=mode)

@@ -1,0 +1,135 @@
+"""Reductions and normalisations."""
+
+from functools import partial
+from math import inf, prod
+from typing import Any, Literal
+
+import numpy as np
+
+from numba_kernels.onnx.converters.constants import filled
+from numba_kernels.onnx.converters.movement import flatten
+from numba_kernels.onnx.registry import converts
+from numba_kernels.onnx.values import Tensor, apply, cast, elementwise, integers, like
+from numba_kernels.ops import movement, reductions
+from numba_kernels.ops.intake import TYPE_NAMES
+from shapes import dtypes
+from shapes.options import axis_index, axis_indices
+
+Flag = Literal[0, 1]
+
+
+def _extreme_of_nothing(op: str, x: Tensor) -> np.ndarray:
+    name = TYPE_NAMES[x.dtype]
+    low, high = (-inf, inf) if name in dtypes.FLOATS else dtypes.integer_range(name)
+    return np.array(low if op == "max" else high, x.dtype)
+
+
+def _reduce(
+    op: str,
+    x: Tensor,
+    axes_input: Tensor = None,
+    /,
+    *,
+    axes: Any = None,
+    keepdims: Flag = 1,
+    noop_with_empty_axes: Flag = 0,
+) -> Tensor:
+    chosen = integers(axes if axes_input is None else axes_input)
+    if not chosen and noop_with_empty_axes:
+        return x
+    reduced = axis_indices(op, chosen or list(range(x.ndim)), x.shape)
+    if op in ("max", "min") and not prod(x.shape[axis] for axis in reduced):
+        x = filled(_extreme_of_nothing(op, x), tuple(1 if i in reduced else n for i, n in enumerate(x.shape)))
+    return cast(apply(op, x, axis=reduced, keepdims=bool(keepdims)), x.dtype)
+
+
+def _pool_globally(op: str, x: Tensor, /) -> Tensor:
+    return apply(op, x, axis=tuple(range(2, x.ndim)), keepdims=True)
+
+
+def _position_of(
+    op: str, x: Tensor, /, *, axis: int = 0, keepdims: Flag = 1, select_last_index: Flag = 0
+) -> Tensor:
+    """The first or last position that holds the extreme. A NaN is the extreme, as in NumPy."""
+    axis = axis_index(op, axis, x.shape)
+    found = elementwise("equal", x, apply(op, x, axis=axis, keepdims=True))
+    if x.dtype.kind not in "biu":
+        found = elementwise("maximum", found, elementwise("is_nan", x))
+    positions = np.arange(x.shape[axis], dtype=np.int64).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    candidates = elementwise(
+        "where", found, positions, like(positions, -1 if select_last_index else x.shape[axis])
+    )
+    return apply("max" if select_last_index else "min", candidates, axis=axis, keepdims=bool(keepdims))
+
+
+def _softmax(op: str, x: Tensor, /, *, axis: int = -1) -> Tensor:
+    return apply(op, x, axis=axis)
+
+
+def _softmax_of_flattened(op: str, x: Tensor, /, *, axis: int = 1) -> Tensor:
+    if axis in (-1, x.ndim - 1):
+        return apply(op, x, axis=-1)
+    return movement.reshape(apply(op, flatten(x, axis=axis), axis=-1), x.shape)
+
+
+for _op in ("sum", "mean", "max", "min"):
+    converts(f"Reduce{_op.title()}", fixed=(1,))(partial(_reduce, _op))
+for _op in ("max", "min"):
+    converts(f"Arg{_op.title()}")(partial(_position_of, _op))
+for _op_type, _op in (("GlobalAveragePool", "mean"), ("GlobalMaxPool", "max")):
+    converts(_op_type)(partial(_pool_globally, _op))
+for _op_type, _op in (("Softmax", "softmax"), ("LogSoftmax", "log_softmax")):
+    converts(_op_type)(partial(_softmax_of_flattened, _op))
+    converts(_op_type, since=13)(partial(_softmax, _op))
+
+
+def _inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
+    root = elementwise("sqrt", elementwise("add", variance, like(variance, epsilon)))
+    return elementwise("divide", like(root, 1), root)
+
+
+@converts("LayerNormalization", outputs=3)
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor = None,
+    /,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+    outputs: int,
+) -> Any:
+    axis = axis_index("LayerNormalization", axis, x.shape)
+    if all(side is None or side.ndim <= x.ndim - axis for side in (scale, bias)):
+        y = reductions.layer_norm(x, scale, bias, axis=axis, eps=epsilon)
+    else:
+        y = elementwise("multiply", reductions.layer_norm(x, axis=axis, eps=epsilon), scale)
+        y = y if bias is None else elementwise("add", y, bias)
+    if outputs == 1:
+        return y
+    average = partial(reductions.mean, axis=tuple(range(axis, x.ndim)), keepdims=True)
+    mean = average(wide := cast(x, np.float32))
+    deviation = elementwise("subtract", wide, mean)
+    return y, mean, _inverse_deviation(average(elementwise("multiply", deviation, deviation)), epsilon)
+
+
+@converts("BatchNormalization")
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    /,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: Literal[0] = 0,
+) -> Tensor:
+    """As a scale and a shift for each channel, which fuse into a convolution. `momentum` is for training."""
+    scale, bias, mean, variance = (cast(v, np.float64) for v in (scale, bias, mean, variance))
+    gain = elementwise("multiply", scale, _inverse_deviation(variance, epsilon))
+    shift = elementwise("subtract", bias, elementwise("multiply", mean, gain))
+    gain, shift = (movement.reshape(cast(v, x.dtype), (-1, *[1] * (x.ndim - 2))) for v in (gain, shift))
+    return elementwise("add", elementwise("multiply", x, gain), shift)

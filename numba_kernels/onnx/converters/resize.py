@@ -1,0 +1,121 @@
+"""Resize, one axis at a time: nearest is one gather, and linear a blend of two."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from numba_kernels.onnx.converters.movement import gather
+from numba_kernels.onnx.registry import converts
+from numba_kernels.onnx.values import Tensor, cast, elementwise, integers, like
+from shapes.broadcast import read_shape
+from shapes.errors import check_size
+from shapes.options import axis_indices
+
+Mode = Literal["nearest", "linear"]
+Coordinates = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+]
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _sources(coordinates: str, size: int, new_size: int, scale: float) -> np.ndarray:
+    """Where each output lies on the input's axis."""
+    outputs, exact_size = np.arange(new_size, dtype=np.float64), scale * size
+    if coordinates == "asymmetric":
+        sources = outputs / scale
+    elif coordinates == "tf_half_pixel_for_nn":
+        sources = (outputs + 0.5) / scale
+    elif coordinates in ("align_corners", "pytorch_half_pixel") and new_size == 1:
+        sources = outputs
+    elif coordinates == "align_corners":
+        sources = outputs * (size - 1) / (new_size - 1)
+    else:
+        shift = size / 2 * (1 - new_size / exact_size) if coordinates == "half_pixel_symmetric" else 0
+        sources = shift + (outputs + 0.5) / scale - 0.5
+    # A position that should be whole, or a tie, must not fall either way by rounding.
+    return np.clip(sources.round(9), 0, size - 1)
+
+
+def _blend(x: Tensor, axis: int, sources: np.ndarray) -> Tensor:
+    below, above = (gather(x, edge(sources).astype(np.int64), axis=axis) for edge in (np.floor, np.ceil))
+    share = (sources % 1).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    parts = elementwise("multiply", below, like(x, 1 - share)), elementwise("multiply", above, like(x, share))
+    return elementwise("add", *parts)
+
+
+def _targets(old: list[int], scales: Tensor, sizes: Tensor, policy: str) -> list[tuple[int, float]]:
+    """The new size and the scale of each resized axis."""
+    if not integers(sizes):
+        factors = [] if scales is None else np.ravel(scales).astype(np.float32)
+        if len(factors) != len(old) or not all(0 < factor < math.inf for factor in factors):
+            raise ValueError(
+                f"it needs sizes, or a positive scale for each of {len(old)} axes, but has {factors}."
+            )
+        return [(int(np.float32(n) * factor), float(factor)) for n, factor in zip(old, factors, strict=True)]
+    pairs = [(new, new / max(n, 1)) for n, new in zip(old, integers(sizes), strict=True)]
+    if policy == "stretch":
+        return pairs
+    scale = (min if policy == "not_larger" else max)(scale for _, scale in pairs)
+    return [(math.floor(scale * n + 0.5), scale) for n in old]
+
+
+@converts("Resize", since=11, fixed=(2, 3))
+def resize(
+    x: Tensor,
+    roi: Tensor = None,
+    scales: Tensor = None,
+    sizes: Tensor = None,
+    /,
+    *,
+    antialias: Literal[0] = 0,
+    axes: Any = None,
+    coordinate_transformation_mode: Coordinates = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Mode = "nearest",
+    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
+) -> Tensor:
+    """`roi` and the unread attributes change only the modes that are refused."""
+    chosen = axis_indices("Resize", axes or list(range(x.ndim)), x.shape)
+    targets = dict(
+        zip(
+            chosen,
+            _targets([x.shape[a] for a in chosen], scales, sizes, keep_aspect_ratio_policy),
+            strict=True,
+        )
+    )
+    shape = read_shape("Resize", [targets.get(axis, (size,))[0] for axis, size in enumerate(x.shape)])
+    check_size("Resize", "the result", shape, 8)
+    y = cast(x, np.float64) if mode == "linear" and x.dtype.kind in "biu" else x
+    # The last axis goes element by element, so it goes first, while there is least of it to enlarge.
+    for axis, (new_size, scale) in sorted(targets.items(), reverse=True):
+        sources = _sources(coordinate_transformation_mode, x.shape[axis], new_size, scale or 1)
+        if mode == "nearest":
+            sources = _ROUNDINGS[nearest_mode](sources)
+        if np.any(sources % 1):
+            y = _blend(y, axis, sources)
+        elif not np.array_equal(sources, np.arange(x.shape[axis])):
+            y = gather(y, sources.astype(np.int64), axis=axis)
+    return cast(y, x.dtype)
+
+
+@converts("Upsample", since=9, fixed=(1,))
+@converts("Resize", since=10, fixed=(1,))
+def resize_by_scales(x: Tensor, scales: Tensor, /, *, mode: Mode = "nearest") -> Tensor:
+    return resize(
+        x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )

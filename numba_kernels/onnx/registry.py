@@ -1,0 +1,50 @@
+"""The table of converters. A converter's positional parameters are its inputs, and its keywords its attributes."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from inspect import Signature, signature
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Converter:
+    """An attribute annotated with a Literal takes only those values. `outputs`, if a keyword, gets their count."""
+
+    function: Callable[..., Any]
+    since: int
+    most_outputs: float
+    fixed: tuple[int, ...]
+    """The inputs whose values decide a shape, and so must be known when the model is traced."""
+    reads: tuple[int, ...] | None
+    """If given, the only inputs whose values matter: of the others it needs the shape or the type."""
+
+    @cached_property
+    def signature(self) -> Signature:
+        return signature(self.function)
+
+
+CONVERTERS: defaultdict[str, list[Converter]] = defaultdict(list)
+
+
+def converts(
+    op_type: str,
+    *,
+    since: int = 1,
+    outputs: float = 1,
+    fixed: tuple[int, ...] = (),
+    reads: tuple[int, ...] | None = None,
+) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        CONVERTERS[op_type].append(Converter(function, since, outputs, fixed, reads))
+        return function
+
+    return register
+
+
+def converter_for(op_type: str, opset: int) -> Converter | None:
+    fitting = [converter for converter in CONVERTERS.get(op_type, []) if converter.since <= opset]
+    return max(fitting, key=lambda converter: converter.since, default=None)

@@ -1,0 +1,98 @@
+"""What converters work with. A value is traced, or an array if it is known before the model runs."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import helper
+
+from numba_kernels.graph.traced import Traced
+from numba_kernels.graph.tracer import current_tracer
+from numba_kernels.ops.dispatch import OPERATORS
+from numba_kernels.ops.intake import NUMPY_TYPES, TYPE_NAMES
+from shapes.broadcast import broadcast
+
+Tensor: TypeAlias = Any
+ELEMENT_TYPES = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in NUMPY_TYPES.values()}
+MOST_FOLDED = 2**22
+
+
+def _truncating_divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a - np.fmod(a, b)) // b
+
+
+# Shape arithmetic is thousands of tiny integer operations, for which planning a kernel would be all the cost.
+_BOOKKEEPING: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "quotient": _truncating_divide,
+    "modulo": np.mod,
+    "equal": np.equal,
+    "greater_equal": np.greater_equal,
+    "not": np.logical_not,
+    "where": np.where,
+}
+
+
+@dataclass
+class Context:
+    """`checks` gathers the range of each index that is known only at run time."""
+
+    node: int = 0
+    checks: list[Tensor] = field(default_factory=list)
+
+
+context: ContextVar[Context] = ContextVar("context")
+
+
+def is_known(*values: Tensor) -> bool:
+    return not any(isinstance(value, Traced) for value in values)
+
+
+def unless_absurd(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The value, traced if a constant of this shape would be made from it, so that none is."""
+    if is_known(value) and prod(shape) > max(MOST_FOLDED, value.size):
+        return Traced(current_tracer(), current_tracer().value_of("a constant", value))
+    return value
+
+
+def apply(op: str, *operands: Tensor, **options: Any) -> Tensor:
+    """Call an entry of the operator table."""
+    return OPERATORS[op](operands, None, options)
+
+
+def elementwise(op: str, *operands: Tensor) -> Tensor:
+    if is_known(*operands):
+        largest = max(operands, key=lambda operand: operand.size)
+        lifted = unless_absurd(largest, broadcast(op, *(operand.shape for operand in operands)))
+        operands = tuple(lifted if operand is largest else operand for operand in operands)
+        if (
+            op in _BOOKKEEPING
+            and lifted is largest
+            and all(operand.dtype.kind in "biu" for operand in operands)
+        ):
+            with np.errstate(divide="ignore", over="ignore"):
+                return np.asarray(_BOOKKEEPING[op](*operands))
+    return apply(op, *operands)
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    if x.dtype == dtype:
+        return x
+    if is_known(x):
+        with np.errstate(invalid="ignore", over="ignore"):
+            return x.astype(dtype)
+    return apply("cast", x, dtype=TYPE_NAMES[np.dtype(dtype)])
+
+
+def like(x: Tensor, number: Any) -> np.ndarray:
+    return np.asarray(number).astype(x.dtype)
+
+
+def integers(values: Any) -> list[int]:
+    """Of an attribute or a known input; empty if absent."""
+    return [] if values is None else [int(value) for value in np.ravel(values)]
