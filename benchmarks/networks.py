@@ -94,9 +94,8 @@ def main() -> None:
 
     cases = [("onnx", path) for path in given.models]
     cases += [("attention", Path())] * given.attention + [("resnet", given.resnet)] * bool(given.resnet)
-    print(
-        f"{cpu_name()}, threads: {given.threads}\n{'milliseconds':40}{'nk':>9}{'peer':>9}{'speed':>8}{'error':>9}"
-    )
+    print(f"{cpu_name()}, threads: {given.threads}")
+    print(f"{'milliseconds':40}{'nk':>9}{'peer':>9}{'speed':>8}{'error':>9}")
     for kind, path in cases:
         best, results = {True: np.inf, False: np.inf}, {}
         for ours in (True, False) * given.rounds:

@@ -78,7 +78,7 @@ def plan_layer_norm(
     job = RowsJob(_rows(x.size // length, length), length, epsilon=float(eps))
     with written(draft, out, directly=out.is_contiguous) as target:
         body = spec("layer_norm", out.dtype, draft.target.register_lanes(dtype), bool(weight), bool(bias))
-        operands = {"x": x, "y": weight, "bias": bias, "out": target}
+        operands: dict[str, Any] = {"x": x, "y": weight, "bias": bias, "out": target}
         draft.run("elementwise", body, job, tasks=job.rows.parts, cycles=0.6 * x.size, **operands)
     draft.choose(
         "layer_norm.rows", "a few rows at a time stay in L1 for the mean, the variance and the result"

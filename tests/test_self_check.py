@@ -1,5 +1,4 @@
 import re
-import runpy
 import subprocess
 import sys
 from functools import wraps
@@ -69,11 +68,8 @@ def test_one_wrong_element_fails_its_step_alone(owner, attribute, step, fault, m
         return result
 
     monkeypatch.setattr(owner, attribute, wrong)
-    monkeypatch.setattr(sys, "argv", ["numba_kernels"])
-    with pytest.raises(SystemExit) as stop:
-        runpy.run_module("numba_kernels", run_name="__main__")
+    assert main([]) == 1
     printed = capsys.readouterr()
-    assert stop.value.code == 1
     assert f"FAILED: {step}:" in printed.err
     assert "OK" not in printed.out
 

@@ -12,7 +12,7 @@ from numba_kernels.graph.schedule import Call, Schedule
 from numba_kernels.kernels.registry import code_for
 from numba_kernels.kernels.step import Step
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.intake import NUMPY_TYPES
+from numba_kernels.ops.intake import numpy_type
 from numba_kernels.runtime.memory import aligned_empty
 from shapes.plan import FIRST_INPUT, SCRATCH, Phase, Program
 from shapes.view import View
@@ -82,7 +82,7 @@ class Executable:
     def buffers_for(self, inputs: Sequence[np.ndarray | Blocked]) -> list[np.ndarray]:
         """All but the arena. The inputs must have the graph's shapes and types, and be contiguous."""
         results = [
-            aligned_empty(view.storage().shape, NUMPY_TYPES[view.dtype]) for view in self.schedule.results
+            aligned_empty(view.storage().shape, numpy_type(view.dtype)) for view in self.schedule.results
         ]
         return [*results, *(x._data if isinstance(x, Blocked) else x for x in inputs), *self.constants]
 

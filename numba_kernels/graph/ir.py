@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.ops.dispatch import Operator, Trait
-from numba_kernels.ops.intake import NUMPY_TYPES, TYPE_NAMES
+from numba_kernels.ops.intake import TYPE_NAMES, numpy_type
 from numba_kernels.ops.weights import Weights
 from shapes.view import Shape, View
 
@@ -30,7 +30,7 @@ class Value:
 
     @property
     def dtype(self) -> np.dtype:
-        return NUMPY_TYPES[self.type_name]
+        return numpy_type(self.type_name)
 
     @property
     def view(self) -> View:

@@ -74,7 +74,7 @@ class Tracer:
             return self.add(cast_node(operand.value, dtype))
         if not isinstance(operand, Weights):
             array = intake.as_array(op, "a constant", operand)
-            operand = self._copy_of(array.astype(intake.NUMPY_TYPES[dtype], copy=False) if dtype else array)
+            operand = self._copy_of(array.astype(intake.numpy_type(dtype), copy=False) if dtype else array)
         return self._values.setdefault(operand, Value.of(operand))
 
     def _copy_of(self, array: np.ndarray) -> Weights:

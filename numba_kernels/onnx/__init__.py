@@ -1,4 +1,4 @@
-"""ONNX models on our kernels. This is the only package that imports `onnx`, and only when a model is loaded."""
+"""ONNX models on our kernels. Only this package imports `onnx`, and only when a model is loaded."""
 
 from typing import TYPE_CHECKING, Any
 

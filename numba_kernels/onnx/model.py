@@ -106,9 +106,8 @@ class Model:
             raise ValueError(f"model: got {len(arrays)} inputs, but it takes {len(names)}: {names}.")
         for name in by_name:
             if name not in names or name in given:
-                raise ValueError(
-                    f"model: input {name!r} is {'given twice' if name in given else 'unknown'}; it takes {names}."
-                )
+                fault = "given twice" if name in given else "unknown"
+                raise ValueError(f"model: input {name!r} is {fault}; it takes {names}.")
         given.update(by_name)
         if missing := [name for name in names if given.get(name) is None]:
             raise ValueError(f"model: inputs {missing} are missing.")

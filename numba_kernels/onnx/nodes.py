@@ -19,7 +19,7 @@ _MOST_NAMES = 5
 
 
 class Port(NamedTuple):
-    """An input or output. An axis is a size, a symbol's name or None; the shape is None if even its rank is open."""
+    """An input or output. An axis is a size, a symbol's name or None. A shape of open rank is None."""
 
     name: str
     shape: tuple[int | str | None, ...] | None
@@ -163,7 +163,7 @@ class Binder:
 
 def fixed_values(nodes: list[BoundNode]) -> set[str]:
     """The values that some shape depends on."""
-    fixed = set()
+    fixed: set[str] = set()
     for node in reversed(nodes):
         positions = set(node.converter.fixed)
         if fixed.intersection(node.outputs):

@@ -1,4 +1,4 @@
-"""The table of converters. A converter's positional parameters are its inputs, and its keywords its attributes."""
+"""The table of converters. Their positional parameters are inputs, and their keywords attributes."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Converter:
-    """An attribute annotated with a Literal takes only those values. `outputs`, if a keyword, gets their count."""
+    """An attribute annotated with a Literal takes only those values. A keyword `outputs` gets a count."""
 
     function: Callable[..., Any]
     since: int

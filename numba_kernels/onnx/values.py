@@ -12,11 +12,14 @@ from onnx import helper
 from numba_kernels.graph.traced import Traced
 from numba_kernels.graph.tracer import current_tracer
 from numba_kernels.ops.dispatch import OPERATORS
-from numba_kernels.ops.intake import NUMPY_TYPES, TYPE_NAMES
+from numba_kernels.ops.intake import TYPE_NAMES, numpy_type
 from shapes.broadcast import broadcast
+from shapes.dtypes import ITEM_BYTES
 
 Tensor: TypeAlias = Any
-ELEMENT_TYPES = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in NUMPY_TYPES.values()}
+ELEMENT_TYPES: dict[int, np.dtype] = {
+    helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in map(numpy_type, ITEM_BYTES)
+}
 MOST_FOLDED = 2**22
 
 

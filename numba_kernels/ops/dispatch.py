@@ -109,7 +109,7 @@ class Prepared:
 
     def __init__(self, plan: Plan, inputs: list[View | None]) -> None:
         result = plan.result
-        self.dtype, self.shape = intake.NUMPY_TYPES[result.dtype], result.storage().shape
+        self.dtype, self.shape = intake.numpy_type(result.dtype), result.storage().shape
         self.channels = result.shape[1] if result.blocked else None
         self.small = not result.blocked and prod(self.shape) * result.item_bytes < _ALIGNED_FROM_BYTES
         self.packings = [(p.buffer - FIRST_INPUT, p.name, p.program) for p in plan.packings]

@@ -35,7 +35,7 @@ def with_weak_scalars(*names: str) -> Callable[..., tuple[Any, ...]]:
         strong = dtypes.promote(
             "bool", *(intake.dtype_of(v) for v in taken if not intake.is_python_scalar(v))
         )
-        dtype = intake.NUMPY_TYPES[binary_dtype(op, reduce(dtypes.promote_weak, scalars, strong))]
+        dtype = intake.numpy_type(binary_dtype(op, reduce(dtypes.promote_weak, scalars, strong)))
         try:
             return tuple(np.array(v, dtype) if intake.is_python_scalar(v) else v for v in taken)
         except OverflowError:

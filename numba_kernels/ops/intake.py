@@ -1,9 +1,10 @@
 """Turns what users pass into arrays that a kernel can read. All input comes through here."""
 
 import sys
+from functools import cache
+from importlib import import_module
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from numba_kernels.ops.blocked import Blocked
@@ -13,14 +14,21 @@ from shapes.errors import MAX_RANK, check_size
 from shapes.view import View
 
 Operand: TypeAlias = np.ndarray | Blocked | Weights
-NUMPY_TYPES = {
-    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in dtypes.ITEM_BYTES
-}
-TYPE_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
+TYPE_NAMES = {np.dtype(name): name for name in dtypes.ITEM_BYTES if name != "bfloat16"}
+"""bfloat16 joins when it is first met, since importing ml_dtypes can take a second."""
+
+
+@cache
+def numpy_type(name: str) -> np.dtype:
+    dtype = np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+    TYPE_NAMES[dtype] = name
+    return dtype
 
 
 def type_name(op: str, name: str, dtype: np.dtype) -> str:
-    known = TYPE_NAMES.get(dtype) or TYPE_NAMES.get(dtype.newbyteorder("=") if not dtype.isnative else dtype)
+    if dtype not in TYPE_NAMES and dtype.name == "bfloat16":
+        numpy_type("bfloat16")
+    known = TYPE_NAMES.get(dtype if dtype.isnative else dtype.newbyteorder("="))
     if known is None:
         raise TypeError(
             f"{op}: {name} has type {dtype}, but only bools, integers and floats up to 64 bits work."
@@ -73,7 +81,7 @@ def as_array(op: str, name: str, value: Any) -> np.ndarray:
     array = as_ndarray(op, name, value)
     if array.dtype.isnative and has_whole_strides(array):
         return array
-    return _converted(array, NUMPY_TYPES[type_name(op, name, array.dtype)])
+    return _converted(array, numpy_type(type_name(op, name, array.dtype)))
 
 
 def as_operand(op: str, name: str, value: Any) -> Operand:
@@ -81,7 +89,7 @@ def as_operand(op: str, name: str, value: Any) -> Operand:
 
 
 def dtype_of(operand: Operand) -> str:
-    return TYPE_NAMES[operand.dtype]
+    return TYPE_NAMES.get(operand.dtype) or type_name("intake", "an operand", operand.dtype)
 
 
 def is_python_scalar(value: Any) -> bool:
@@ -96,7 +104,7 @@ def as_side_operand(op: str, name: str, value: Any, dtype: str) -> Operand | Non
     """An operand that takes the result's type, and never widens it."""
     if value is None:
         return None
-    goal = NUMPY_TYPES[dtype]
+    goal = numpy_type(dtype)
     if type(value) is Weights:
         if value.dtype == goal and not value.weak:
             return value
@@ -111,7 +119,7 @@ def as_side_operand(op: str, name: str, value: Any, dtype: str) -> Operand | Non
 
 def _cast(op: str, name: str, array: np.ndarray, dtype: str) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        cast = _converted(array, NUMPY_TYPES[dtype])
+        cast = _converted(array, numpy_type(dtype))
     if dtype not in dtypes.FLOATS and not np.array_equal(cast, array):
         raise TypeError(
             f"{op}: {name} holds a fraction or other value that cannot be added in type {dtype}. "

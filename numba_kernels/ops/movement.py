@@ -112,12 +112,12 @@ def _joined(
     taken = [_take_in(op, x) for x in arrays]  # type: ignore[union-attr]
     new, index = rule([array.shape for array, _ in taken], axis)
     dtype = dtypes.promote(*(dtype for _, dtype in taken))
-    numpy_type = intake.NUMPY_TYPES[dtype]
+    common = intake.numpy_type(dtype)
     return _Move(
         "copy",
         new,
         dtype,
-        lambda: join([np.asarray(a, numpy_type) for a, _ in taken], index),
+        lambda: join([np.asarray(a, common) for a, _ in taken], index),
         [a for a, _ in taken],
         {"axis": index, "dtype": dtype},
         out,
@@ -182,9 +182,9 @@ def gaussian(
         raise ValueError(f"{op}: std must not be negative, but is {std}.")
 
     def draw() -> np.ndarray:
-        values = np.random.default_rng(seed).standard_normal(sizes, intake.NUMPY_TYPES[dtypes.working(name)])
+        values = np.random.default_rng(seed).standard_normal(sizes, intake.numpy_type(dtypes.working(name)))
         values *= std
         values += mean
-        return np.asarray(values, intake.NUMPY_TYPES[name])
+        return np.asarray(values, intake.numpy_type(name))
 
     return _Move("random", sizes, name, draw, out=out)

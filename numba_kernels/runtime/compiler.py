@@ -14,14 +14,16 @@ from llvmlite import ir
 from numba import types
 from numba.core import codegen, compiler
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.imputils import lower_builtin
 from numba.core.registry import cpu_target
-from numba.extending import register_jitable
+from numba.core.typing.templates import AbstractTemplate, infer_global
 
 from numba_kernels.runtime import cache as disk
 from numba_kernels.runtime.host import Machine
 
 # No fastmath: it would remove NaN tests. Fused multiply-adds are asked for by name.
 OPTIONS = {"error_model": "numpy", "boundscheck": False}
+_SERIAL = {**OPTIONS, "_nrt": False, "no_rewrites": True}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 compile_listeners: list[Callable[[str], None]] = []
@@ -34,13 +36,7 @@ class Routine:
 
     function: Callable[..., Any]
     arguments: tuple[types.Type, ...]
-    options: dict[str, Any] = field(default_factory=lambda: {**OPTIONS, "_nrt": False})
-
-
-def helper(function: _Function) -> _Function:
-    """Let routines call a plain function."""
-    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return register_jitable(**OPTIONS, **options)(function)
+    options: dict[str, Any] = field(default_factory=_SERIAL.copy)
 
 
 class _Collector(codegen.JITCodeLibrary):
@@ -54,6 +50,48 @@ class _Collector(codegen.JITCodeLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+def _translated(routine: Routine, name: str) -> Any:
+    """Numba's result, as LLVM IR that nothing has optimised yet."""
+    flags = compiler.Flags()
+    cpu_target.options.parse_as_flags(flags, {"nopython": True, **routine.options})
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    typing, target = cpu_target.typing_context, cpu_target.target_context
+    library = _Collector(target.codegen(), name)
+    return compiler.compile_extra(
+        typing, target, routine.function, routine.arguments, None, flags, {}, library=library
+    )
+
+
+def teach_numba(key: Any, result_type: Callable[..., Any], lower: Callable[..., Any], *leading: type) -> None:
+    """How to type and to lower a call of `key` whose first arguments are of the `leading` types."""
+
+    def generic(template: Any, arguments: tuple[types.Type, ...], keywords: Any) -> Any:
+        if keywords or not all(map(isinstance, arguments, leading)):
+            return None
+        arguments = tuple(map(types.unliteral, arguments))
+        return result_type(arguments)(*arguments)
+
+    template = type("Template", (AbstractTemplate,), {"key": staticmethod(key), "generic": generic})
+    infer_global(key, types.Function(template))
+    lower_builtin(key, *leading, types.VarArg(types.Any))(lower)
+
+
+def helper(function: _Function) -> _Function:
+    """Let routines call a plain function. `register_jitable` would waste time assembling it alone."""
+
+    @cache
+    def translated(arguments: tuple[types.Type, ...]) -> Any:
+        return _translated(Routine(function, arguments, {**_SERIAL, "forceinline": True}), function.__name__)
+
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        compiled = translated(signature.args)
+        context.add_linking_libs([compiled.library])
+        return context.call_internal(builder, compiled.fndesc, compiled.signature, values)
+
+    teach_numba(function, lambda arguments: translated(arguments).signature.return_type, lower)
+    return function
 
 
 def _c_wrapper(library: _Collector, compiled: Any, symbol: str) -> ir.Module:
@@ -73,14 +111,8 @@ def _c_wrapper(library: _Collector, compiled: Any, symbol: str) -> ir.Module:
 
 
 def _optimised(routine: Routine, symbol: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    flags = compiler.Flags()
-    cpu_target.options.parse_as_flags(flags, {"nopython": True, **routine.options})
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    typing, target = cpu_target.typing_context, cpu_target.target_context
-    library = _Collector(target.codegen(), symbol)
-    compiled = compiler.compile_extra(
-        typing, target, routine.function, routine.arguments, None, flags, {}, library=library
-    )
+    compiled = _translated(routine, symbol)
+    library = compiled.library
     library.add_ir_module(_c_wrapper(library, compiled, symbol))
     library.finalize()
     module = library._final_module

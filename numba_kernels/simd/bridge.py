@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core.imputils import lower_builtin, lower_cast, lower_getattr_generic, lower_setattr_generic
-from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
+from numba.core.imputils import lower_cast, lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import models, register_model
 
-from numba_kernels.runtime.compiler import Routine
+from numba_kernels.runtime.compiler import Routine, teach_numba
 from numba_kernels.simd.emit import ADDRESS, builder, writing_to
 from numba_kernels.simd.pointer import BYTE, Pointer, call_address, layout, stack
 from numba_kernels.simd.value import Value, ir_type
@@ -89,20 +89,12 @@ def _expose(key: Any, function: Callable[..., Any], *leading: type) -> None:
         lambda arguments: types.none if returns_nothing else _result_type(function, arguments)
     )
 
-    def generic(template: Any, arguments: tuple[types.Type, ...], keywords: Any) -> Any:
-        if keywords or not all(map(isinstance, arguments, leading)):
-            return None
-        arguments = tuple(map(types.unliteral, arguments))
-        return result_type(arguments)(*arguments)
-
     def lower(context: Any, target: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         with writing_to(target):
             result = function(*map(_wrap, signature.args, values))
         return context.get_dummy_value() if result is None else result.ir
 
-    template = type("Traced", (AbstractTemplate,), {"key": staticmethod(key), "generic": generic})
-    infer_global(key, types.Function(template))
-    lower_builtin(key, *leading, types.VarArg(types.Any))(lower)
+    teach_numba(key, result_type, lower, *leading)
 
 
 def traced(function: _Function) -> _Function:

@@ -7,6 +7,7 @@ that is neither is first staged, a few thousand bytes at a time, in a buffer tha
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from shapes import dtypes
 from shapes.activation import IDENTITY, Activation, Parameters
@@ -243,7 +244,7 @@ def emit_map(
     """out = activation(formula(*sources)), with the formula in `dtype`. The views are all plain."""
     if not out.size:
         return None
-    operands = dict(zip(ROLES, sources, strict=False), out=out)
+    operands: dict[str, Any] = dict(zip(ROLES, sources, strict=False), out=out)
     axes = merged(sorted(axes_of(out.shape, **operands), key=lambda axis: -abs(axis.out)))
     large = out.size * out.item_bytes >= _STREAMED_BYTES and out.item_bytes >= 4
     walk = choose_walk(axes or [Axis(1, 1, 1, 1, 1, 1)], operands, large or activation.cycles > 0)

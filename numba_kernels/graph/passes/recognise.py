@@ -1,4 +1,4 @@
-"""Recognises GELU and layer normalisation where they are spelled out, and moves zero padding into a convolution.
+"""Recognises a spelled-out GELU or layer normalisation, and moves zero padding into a convolution.
 
 A rule rewrites the last node of its pattern. The others are dropped later, unless something else uses them.
 """

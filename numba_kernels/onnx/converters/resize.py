@@ -58,7 +58,7 @@ def _blend(x: Tensor, axis: int, sources: np.ndarray) -> Tensor:
 def _targets(old: list[int], scales: Tensor, sizes: Tensor, policy: str) -> list[tuple[int, float]]:
     """The new size and the scale of each resized axis."""
     if not integers(sizes):
-        factors = [] if scales is None else np.ravel(scales).astype(np.float32)
+        factors: Any = [] if scales is None else np.ravel(scales).astype(np.float32)
         if len(factors) != len(old) or not all(0 < factor < math.inf for factor in factors):
             raise ValueError(
                 f"it needs sizes, or a positive scale for each of {len(old)} axes, but has {factors}."
