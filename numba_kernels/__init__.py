@@ -1,5 +1,6 @@
 """Fast CPU convolution, broadcasting and matmul for NumPy arrays, in pure Python and Numba."""
 
+from numba_kernels.graph.bound import bind
 from numba_kernels.graph.compiled import compile
 from numba_kernels.onnx import load_onnx
 from numba_kernels.ops.activations import (
@@ -44,6 +45,7 @@ __all__ = [
     "ShapeError",
     "add",
     "avg_pool2d",
+    "bind",
     "clip",
     "compile",
     "concatenate",

@@ -1,10 +1,10 @@
-"""`python -m numba_kernels` checks the installation, and `python -m numba_kernels profile` times a model."""
+"""`python -m numba_kernels` checks the installation. Its commands profile a model, and fill the cache."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from numba_kernels import self_check
+from numba_kernels import self_check, warm_up
 
 
 def _positive(text: str) -> int:
@@ -26,18 +26,25 @@ def _parser() -> argparse.ArgumentParser:
         description="With no command: run a small convolution, add and matmul network, check each step "
         "against float64 NumPy, and time it beside float32 NumPy. The exit status is 1 if a result is wrong.",
     )
+    commands = parser.add_subparsers(dest="command")
     summary = "run an ONNX model, and print the time of each node"
-    profile = parser.add_subparsers(dest="command").add_parser("profile", help=summary, description=summary)
-    profile.add_argument("model", type=Path, metavar="MODEL.onnx")
-    profile.add_argument(
+    _add_model_arguments(commands.add_parser("profile", help=summary, description=summary), optional=False)
+    summary = "fill the JIT cache ahead of time: for an ONNX model, or else with the common float32 kernels"
+    _add_model_arguments(commands.add_parser("warm", help=summary, description=summary), optional=True)
+    return parser
+
+
+def _add_model_arguments(command: argparse.ArgumentParser, optional: bool) -> None:
+    command.add_argument("model", type=Path, metavar="MODEL.onnx", nargs="?" if optional else None)
+    command.add_argument(
         "inputs",
         nargs="*",
         metavar="[NAME=]FILE.npy",
         help="in the model's order or by name; the rest are random",
     )
-    profile.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
-    profile.add_argument("--threads", type=_positive, help="default: all that Numba has")
-    profile.add_argument(
+    command.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
+    command.add_argument("--threads", type=_positive, help="default: all that Numba has")
+    command.add_argument(
         "--size",
         type=_named_size,
         action="append",
@@ -45,7 +52,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=SIZE",
         help="of a symbolic axis of the random inputs; may be repeated; default: 1",
     )
-    return parser
+
+
+def _run_model(given: argparse.Namespace) -> str:
+    from numba_kernels.onnx.trial import first_run
+
+    model, feed = first_run(given.model, given.inputs, given.precision, given.threads, dict(given.size))
+    inputs = [f"{port.name}: {feed[port.name].dtype}{feed[port.name].shape}" for port in model.inputs]
+    return "\n".join([*inputs, str(model.profile(**feed))] if given.command == "profile" else inputs)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -54,9 +68,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if given.command is None:
         return self_check.run()
     try:
-        from numba_kernels.onnx.profile_command import profile_model
-
-        print(profile_model(given.model, given.inputs, given.precision, given.threads, dict(given.size)))
+        if given.model:
+            print(_run_model(given))
+        if given.command == "warm":
+            print(warm_up.fill_cache(common_kernels=not given.model))
     except ModuleNotFoundError as error:
         parser.exit(1, f'error: {error}. Install the "onnx" extra.\n')
     except (OSError, ValueError, TypeError, NotImplementedError) as error:

@@ -3,9 +3,12 @@
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, update_wrapper
 from inspect import signature
-from typing import Any, Literal, NamedTuple, get_args, overload
+from itertools import count
+from types import MethodType
+from typing import Any, Literal, get_args, overload
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -27,11 +30,13 @@ _PRECISIONS = get_args(Precision)
 _MOST_TRACES = 32
 
 
-class _Trace(NamedTuple):
+@dataclass
+class _Trace:
     graph: Graph
     sequence: type | None
-    executable: list[Executable]
-    """Empty until the first run, since looking at a graph compiles nothing."""
+    last_use: int
+    executable: Executable | None = None
+    """None until the first run, since looking at a graph compiles nothing."""
 
 
 class Compiled:
@@ -47,6 +52,7 @@ class Compiled:
         self._sizes_vary = sizes_vary
         self._traces: dict[tuple[Any, ...], _Trace] = {}
         self._constants: Constants = WeakValueDictionary()
+        self._clock = count()
         self._lock = threading.RLock()
 
     def _share(self, weights: Weights) -> None:
@@ -57,10 +63,10 @@ class Compiled:
         if not kwargs:
             return args
         call = signature(self._function).bind(*args, **kwargs)
-        if call.kwargs:
-            raise TypeError(
-                f"compile: {', '.join(call.kwargs)} has no position; bind it with functools.partial."
-            )
+        given = set(kwargs)
+        call.apply_defaults()
+        if unplaced := sorted(given & call.kwargs.keys()):
+            raise TypeError(f"compile: {unplaced} can only be named; bind them with functools.partial.")
         return call.args
 
     def _trace_for(self, args: Sequence[Any]) -> tuple[_Trace, list[Any]]:
@@ -81,25 +87,27 @@ class Compiled:
                 key.append((type(argument), argument.shape, argument.dtype))
                 inputs.append(argument)
             arguments.append(argument)
-        return self._traces.get(tuple(key)) or self._add_trace(tuple(key), arguments), inputs
+        traced = self._traces.get(tuple(key)) or self._add_trace(tuple(key), arguments)
+        traced.last_use = next(self._clock)
+        return traced, inputs
 
     def _add_trace(self, key: tuple[Any, ...], arguments: list[Any]) -> _Trace:
         with self._lock:
             if key not in self._traces:
                 graph, sequence = trace(self._function, arguments, self._constants)
-                self._traces[key] = _Trace(optimise(graph, self._passes), sequence, [])
+                self._traces[key] = _Trace(optimise(graph, self._passes), sequence, next(self._clock))
                 if len(self._traces) > _MOST_TRACES:
-                    del self._traces[next(iter(self._traces))]
+                    del self._traces[min(self._traces, key=lambda known: self._traces[known].last_use)]
             return self._traces[key]
 
     def _executable(self, traced: _Trace) -> Executable:
         if not traced.executable:
             with self._lock:
                 if not traced.executable:
-                    traced.executable.append(Executable(traced.graph))
+                    traced.executable = Executable(traced.graph)
                     if self._sizes_vary:
-                        traced.executable[0].compile_siblings()
-        return traced.executable[0]
+                        traced.executable.compile_siblings()
+        return traced.executable
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args = self._positional(args, kwargs)
@@ -108,6 +116,15 @@ class Compiled:
         traced, inputs = self._trace_for(args)
         results = self._executable(traced)(inputs)
         return traced.sequence(results) if traced.sequence else results[0]
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Compiled":
+        """As a method, it is compiled for each instance, whose arrays are its constants."""
+        if instance is None:
+            return self
+        name = f"_compiled {getattr(self._function, '__qualname__', id(self))}"
+        if name not in vars(instance) or vars(instance)[name]._function.__self__ is not instance:
+            vars(instance)[name] = Compiled(MethodType(self._function, instance), self._precision)
+        return vars(instance)[name]
 
     def graph(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph for these arguments, after all passes. Its contents may change in any release."""

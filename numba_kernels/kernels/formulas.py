@@ -47,6 +47,12 @@ def mish(v: Value) -> Value:
     return v * (above / (above + where(v < 0, 2.0, decay * decay * 2.0)))
 
 
+def fit_bfloat16(v: Value) -> Value:
+    """Attention masks hold float32's lowest value, which must not round to an infinity."""
+    largest = (2 - 2**-7) * 2.0**127
+    return where(abs(v) < math.inf, clip(v, -largest, largest), v)
+
+
 def power(base: Value, exponent: Value) -> Value:
     """Integers are exact, by squaring. Their negative powers truncate to 0, but for those of 1 and -1."""
     if base.is_real:
@@ -83,6 +89,9 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "abs": lambda v: abs(v) if v.is_real else where(v < 0, -v, v),
     "negative": operator.neg,
     "sqrt": lambda v: v.intrinsic("sqrt"),
+    "floor": lambda v: v.intrinsic("floor"),
+    "ceil": lambda v: v.intrinsic("ceil"),
+    "fit_bfloat16": fit_bfloat16,
     "log": lambda v: v.intrinsic("log"),
     "power": power,
     "quotient": division.quotient,

@@ -108,6 +108,36 @@ def run_share(launch_address: int, operands_address: int, start: int, stop: int,
     invoke(launch.body, launch.job, operands, start, stop)
 
 
+@helper
+def _buffer(buffers: Any, in_tuple: bool, index: int) -> Any:
+    return _data(buffers, index) if in_tuple else _as_pointers(buffers)[index]
+
+
+@helper
+def _run_launches(step: StepRecord, buffers: Any, in_tuple: bool, workers: int) -> None:
+    """`buffers` is a tuple of arrays, or else a table of addresses."""
+    operands = _new_operands()
+    operands.scratch = _buffer(buffers, in_tuple, SCRATCH) + step.shared_bytes
+    for i in range(len(step.launches)):
+        launch = step.launches[i]
+        for role in range(_ROLE_COUNT):
+            place = launch.places[role]
+            start = _buffer(buffers, in_tuple, place.buffer) if place.buffer >= 0 else pointer_at(0)
+            _as_pointers(operands)[role] = start + place.offset_bytes
+        if workers > 1 and launch.kernel:
+            invoke(launch.kernel, launch, operands, launch.tasks, min(workers, launch.tasks))
+        else:
+            invoke(launch.body, launch.job, operands, 0, launch.tasks)
+
+
+def build_run_serially() -> Routine:
+    def run_serially(step: StepRecord, addresses: Pointer) -> None:
+        """The entry for compiled code, which may itself be inside a parallel loop."""
+        _run_launches(step, addresses, False, 1)
+
+    return routine(run_serially)
+
+
 def build_run_program() -> Routine:
     as_step = cast_to(StepRecord)
 
@@ -126,20 +156,7 @@ def build_run_program() -> Routine:
         if step.pool.most_workers > 1:
             workers = min(invoke(step.pool.count_workers) & 0xFFFFFFFF, step.pool.most_workers)
         threaded = workers > 1 and _mark_busy(step.pool)
-        operands = _new_operands()
-        operands.scratch = _data(arrays, SCRATCH) + step.shared_bytes
-        for i in range(len(step.launches)):
-            launch = step.launches[i]
-            for role in range(_ROLE_COUNT):
-                place = launch.places[role]
-                found = (
-                    _data(arrays, place.buffer) + place.offset_bytes if place.buffer >= 0 else pointer_at(0)
-                )
-                _as_pointers(operands)[role] = found
-            if threaded and launch.kernel:
-                invoke(launch.kernel, launch, operands, launch.tasks, min(workers, launch.tasks))
-            else:
-                invoke(launch.body, launch.job, operands, 0, launch.tasks)
+        _run_launches(step, arrays, True, workers if threaded else 1)
         if threaded:
             _mark_free(step.pool)
         invoke(step.python.take_gil, thread)

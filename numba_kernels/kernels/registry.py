@@ -11,6 +11,7 @@ from shapes.plan import Spec
 # The module whose `build_<name>` takes each spec's arguments. With a warm cache few are ever imported.
 _MODULES = {
     "run_program": "program",
+    "run_serially": "program",
     "map": "elementwise",
     "map_loop": "elementwise",
     "gather_pieces": "elementwise",

@@ -61,6 +61,9 @@ class Step:
     def __init__(self, program: Program, result: Extent | None = None, inputs: Sequence[Extent] = ()) -> None:
         pool = threads.pool() if any(phase.parallel for phase in program.phases) else threads.Pool()
         launches = tuple(_launch(phase, pool.most_workers > 1) for phase in program.phases)
+        self.serial_scratch_bytes = program.scratch_bytes + max(
+            (p.worker_bytes for p in program.phases), default=0
+        )
         self.scratch_bytes = program.scratch_bytes + max(
             (
                 phase.worker_bytes * min(phase.tasks, pool.most_workers if phase.parallel else 1)
@@ -73,6 +76,7 @@ class Step:
             StepRecord(launches, program.scratch_bytes, result, tuple(inputs), pool, _PYTHON)
         )
         self.entry: Callable[..., int] = _bind_method(_method(), self._record.words, None)
+        self.record_address: int = self._record.words.ctypes.data
 
     def run(self, arrays: Sequence[Any]) -> int:
         """The same, with scratch borrowed for the call."""

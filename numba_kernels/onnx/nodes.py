@@ -71,6 +71,7 @@ class Binder:
             [self._port(value) for value in ports] for ports in (graph.input, graph.output)
         )
         self._ranks = {port.name: len(port.shape) for port in self.inputs if port.shape is not None}
+        self._constants = dict(arrays)
         for name, array in arrays.items():
             self._ranks[name] = array.ndim
             if array.dtype not in TYPE_NAMES:
@@ -149,7 +150,12 @@ class Binder:
             problems.append(f"{len(outputs)} outputs")
         if "kernel_shape" in converter.signature.parameters:
             axes = len(attributes.get("kernel_shape", ())) or self._ranks.get("".join(inputs[1:2]), 0) - 2
+            axes = axes if axes > 0 else self._ranks.get("".join(inputs[:1]), 0) - 2
             problems += [f"{axes} spatial axes"] * (axes > 2)
+        if converter.refuses and (refusal := converter.refuses(*map(self._constants.get, inputs))):
+            problems.append(refusal)
+        if node.op_type == "Constant" and outputs and "value" in attributes:
+            self._constants[outputs[0]] = attributes["value"]
         for problem in problems:
             self._lacking[f"{node.op_type} with {problem}"].append(name)
         if "outputs" in converter.signature.parameters:

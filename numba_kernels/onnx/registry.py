@@ -21,6 +21,8 @@ class Converter:
     """The inputs whose values decide a shape, and so must be known when the model is traced."""
     reads: tuple[int, ...] | None
     """If given, the only inputs whose values matter: of the others it needs the shape or the type."""
+    refuses: Callable[..., str] | None
+    """Given the inputs that are constants of the file, and None for the rest: what is unsupported."""
 
     @cached_property
     def signature(self) -> Signature:
@@ -37,9 +39,10 @@ def converts(
     outputs: float = 1,
     fixed: tuple[int, ...] = (),
     reads: tuple[int, ...] | None = None,
+    refuses: Callable[..., str] | None = None,
 ) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        CONVERTERS[op_type].append(Converter(function, since, outputs, fixed, reads))
+        CONVERTERS[op_type].append(Converter(function, since, outputs, fixed, reads, refuses))
         return function
 
     return register

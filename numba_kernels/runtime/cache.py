@@ -22,6 +22,8 @@ from numba_kernels.runtime.host import host_machine
 
 MAX_BYTES = 64 * 2**20
 _DIGEST_BYTES = 32
+failures: list[str] = []
+"""Why the last write that failed did so."""
 
 
 def _digest(data: bytes) -> bytes:
@@ -75,14 +77,19 @@ def save(symbol: str, code: bytes) -> None:
         unfinished.write_bytes(_digest(symbol.encode() + code) + code)
         os.replace(unfinished, folder() / symbol)
         _evict_oldest()
-    except OSError:
+    except OSError as error:
+        failures[:] = [str(error)]
         with suppress(OSError):
             unfinished.unlink()
 
 
 def _evict_oldest() -> None:
     """This is also what clears out other versions' files, and those of a killed writer."""
-    files = [(path.stat(), path) for path in folder().glob("nk_*")]
+    files = []
+    for path in folder().glob("nk_*"):
+        # Another process may be renaming or evicting it.
+        with suppress(FileNotFoundError):
+            files.append((path.stat(), path))
     kept_bytes = 0
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         kept_bytes += status.st_size

@@ -4,7 +4,9 @@ Every other symbol is made internal, so variants compiled by different processes
 another's helpers. This is the only module that leans on Numba's private compiler interface.
 """
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
@@ -139,6 +141,18 @@ def _linker() -> llvm.ExecutionEngine:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Compiling makes so many objects that the cycle collector would take an eighth of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 @global_compiler_lock
 def address_of(variant: str, define: Callable[[], Routine]) -> int:
     """The address of a variant's code, which stays valid. `define` is called only if it is not on disk."""
@@ -149,7 +163,8 @@ def address_of(variant: str, define: Callable[[], Routine]) -> int:
     if code is None:
         for listener in compile_listeners:
             listener(variant)
-        code = _host_generator().emit_object(_optimised(define(), symbol, _host_generator()))
+        with _collection_paused():
+            code = _host_generator().emit_object(_optimised(define(), symbol, _host_generator()))
         disk.save(symbol, code)
     _linker().add_object_file(llvm.ObjectFileRef.from_data(code))
     _linker().finalize_object()

@@ -31,7 +31,7 @@ _serial = numba.config.NUMBA_NUM_THREADS == 1 or numba.config.DISABLE_JIT or _bo
 _started = False
 
 
-def _start_pool() -> None:
+def start_pool() -> None:
     """Starting it sets its thread's OpenMP count, which is PyTorch's too, and fixes the start method."""
     global _started
     with global_compiler_lock:
@@ -59,7 +59,7 @@ def pool() -> Pool:
     if _serial:
         return Pool()
     if not _started:
-        _start_pool()
+        start_pool()
     count_workers = ctypes.cast(parallel._get_num_threads, ctypes.c_void_p).value or 0
     return Pool(numba.config.NUMBA_NUM_THREADS, ctypes.addressof(_busy), count_workers)
 

@@ -15,7 +15,7 @@ from shapes.view import View, storage_shape
 
 FORMULA_KINDS = {
     **dict.fromkeys(("abs", "negative", "leaky", "power", "quotient", "remainder", "modulo", "where"), "any"),
-    **dict.fromkeys(("sqrt", "log"), "float"),
+    **dict.fromkeys(("sqrt", "log", "floor", "ceil"), "float"),
     **dict.fromkeys(("equal", "greater", "greater_equal", "less", "less_equal", "is_nan", "not"), "test"),
 }
 """The formulas that have no rule of their own, by the type of their result."""
@@ -88,6 +88,10 @@ def plan_formula(draft: Draft, *sources: View, formula: str) -> None:
     kind, dtype = FORMULA_KINDS[formula], dtypes.promote(*(view.dtype for view in sources))
     dtype = dtypes.floating(dtype) if kind == "float" else dtype
     plan_map(draft, formula, sources, dtype, IDENTITY, "bool" if kind == "test" else dtype)
+
+
+def plan_quantize(draft: Draft, x: View) -> None:
+    plan_map(draft, "fit_bfloat16", [x], "float32", IDENTITY, "bfloat16")
 
 
 def plan_clip(draft: Draft, x: View, low: View, high: View) -> None:

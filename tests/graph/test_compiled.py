@@ -56,15 +56,32 @@ def test_a_function_is_traced_once_for_each_shape_and_type_and_the_cache_is_boun
     monkeypatch.setattr(compiled, "_MOST_TRACES", 3)
     seen = []
     fast = nk.compile(lambda x: seen.append((x.shape, x.dtype.name)) or nk.relu(x))
-    for x in (X, X + 1, X[0], X.astype(float), X, X[0, 0], X):
+    for x in (X, X + 1, X[0], X.astype(float), X, X[0, 0], X, X[0]):
         fast(x)
-    assert [shape for shape, _ in seen] == [(2, 3, 4), (3, 4), (2, 3, 4), (4,), (2, 3, 4)]
+    assert [shape for shape, _ in seen] == [(2, 3, 4), (3, 4), (2, 3, 4), (4,), (3, 4)]
 
 
 def test_python_scalars_stay_weak_and_arguments_may_be_named():
     fast = nk.compile(precision="float32")(lambda x, scale=1: x * scale)
     assert_same(fast(X, scale=2.5), X * 2.5)
     assert_same(fast(X, 3), X * 3)
+
+
+def test_a_later_argument_may_be_named_alone():
+    assert_same(nk.compile(lambda x, a=None, b=None: x + b)(X, b=X), X + X)
+
+
+def test_a_method_is_compiled_for_each_instance():
+    class Shift:
+        def __init__(self, by):
+            self.by = np.float32([by])
+
+        @nk.compile
+        def apply(self, x):
+            return x + self.by
+
+    for by in (1, 2):
+        assert_same(Shift(by).apply(X), X + by)
 
 
 def test_closed_over_arrays_are_copied_when_traced():

@@ -63,6 +63,8 @@ def two_heads(x):
         (lambda x: CONV(x) + nk.tanh(x), IMAGE, "tanh conv2d"),
         (lambda x: nk.relu(CONV(x)) + x, IMAGE, "conv2d add"),
         (lambda x: CONV(x) * (PER_CHANNEL * 0), IMAGE, "conv2d multiply"),
+        (lambda x: x @ MATRIX - np.arange(48, dtype=np.uint8).reshape(6, 8), ROWS, "matmul"),
+        (lambda x: x @ MATRIX - np.full(8, -128, np.int8), ROWS, "matmul"),
         (second_consumer, IMAGE, "conv2d relu"),
         (lambda x: nk.tanh((x * 0.5) @ MATRIX * 3 + VECTOR + x), ROWS, "matmul"),
         (lambda x: nk.Linear(MATRIX, VECTOR)(x) * VECTOR, ROWS, "matmul"),
@@ -164,6 +166,25 @@ def test_bfloat16_borders(function, ops):
     for node in graph.nodes:
         wanted = "bfloat16" if node.op in ("split", "concatenate", "matmul", "dequantize") else "float32"
         assert {value.dtype.name for value in node.operands} == {wanted}
+
+
+def test_a_mask_of_the_lowest_float_stays_finite_in_bfloat16():
+    mask = np.full((6, 8), np.finfo(np.float32).min)
+    for function, arguments in (
+        (lambda x: x @ MATRIX + mask, [ROWS]),
+        (lambda x, m: x @ MATRIX + m, [ROWS, mask]),
+    ):
+        fast = nk.compile(lambda *given, function=function: nk.softmax(function(*given)), "bfloat16")
+        assert_same(fast(*arguments), np.full(ROWS.shape, 1 / 8, np.float32))
+
+
+def test_a_view_that_feeds_a_product_is_not_rounded_for_its_other_users():
+    def function(x):
+        y = nk.reshape(x, (1, 8))
+        return y @ MATRIX, y - 1000
+
+    x = np.arange(1001, 1009, dtype=np.float32)
+    assert_same(nk.compile(function, "bfloat16")(x)[1], x[None] - 1000)
 
 
 def test_a_swin_attention_block_has_one_quantize_and_one_dequantize():

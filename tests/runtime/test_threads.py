@@ -4,20 +4,8 @@ import os
 
 import pytest
 
-from tests.runtime.processes import run_with_cache
-
 # The workqueue layer is the one that aborts on concurrent launches; OpenMP is the one that dies in a fork.
 every_layer = pytest.mark.parametrize("layer", ["default", "workqueue"])
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cache")
-
-    def with_two_threads(script, layer="default"):
-        return run_with_cache(folder, script, NUMBA_NUM_THREADS=2, NUMBA_THREADING_LAYER=layer)
-
-    return with_two_threads
 
 
 @every_layer

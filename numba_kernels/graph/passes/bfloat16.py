@@ -4,10 +4,8 @@ Each value has at most one twin of the other precision, so no quantize ever foll
 """
 
 from numba_kernels.graph.ir import Graph, Node, Value
-from numba_kernels.graph.planning import cast_node
-from numba_kernels.ops.dispatch import Trait
-from numba_kernels.ops.intake import as_side_operand
-from numba_kernels.ops.weights import Weights
+from numba_kernels.graph.planning import cast_node, make_node
+from numba_kernels.ops.dispatch import OPERATORS, Trait
 
 
 def _only_moves(node: Node) -> bool:
@@ -25,17 +23,21 @@ def _obstacle(node: Node) -> str | None:
 def _mark(graph: Graph) -> set[Node]:
     """Arithmetic joins only after bfloat16: before it, rounding the inputs loses more than the result."""
     producers, consumers = graph.producers(), graph.consumers()
-    able = {node for node in graph.nodes if not _obstacle(node)}
-    pending = [node for node in able if node.has(Trait.EPILOGUE)]
-    marked = set(pending)
-    while pending:
-        node = pending.pop()
-        after = [user for value in node.outputs for user in consumers[value]]
-        before = [maker for value in node.operands if (maker := producers.get(value)) and _only_moves(maker)]
-        for neighbour in (*after, *before):
-            if neighbour is not None and neighbour in able and neighbour not in marked:
-                marked.add(neighbour)
-                pending.append(neighbour)
+    able = [node for node in graph.nodes if not _obstacle(node)]
+    marked = {node for node in able if node.has(Trait.EPILOGUE)}
+
+    def mark_followers() -> None:
+        for node in able:
+            if any(producers.get(value) in marked for value in node.operands):
+                marked.add(node)
+
+    mark_followers()
+    for node in filter(_only_moves, reversed(able)):
+        feeds = [user in marked for value in node.outputs for user in consumers[value]]
+        # One conversion before a split serves all its pieces. A view gains nothing by rounding for others.
+        if any(feeds) and (node.op == "split" or all(feeds)):
+            marked.add(node)
+    mark_followers()
     for node in graph.nodes:
         if node not in marked:
             graph.decline(
@@ -46,6 +48,7 @@ def _mark(graph: Graph) -> set[Node]:
 
 def lower_to_bfloat16(graph: Graph) -> None:
     marked, nodes = _mark(graph), []
+    quantize = OPERATORS["quantize"]
     lowered: set[Value] = set()
     twins: dict[Value, Value] = {}
 
@@ -53,12 +56,12 @@ def lower_to_bfloat16(graph: Graph) -> None:
         if low == (value in lowered):
             return value
         if value not in twins and value.constant:
-            weights = as_side_operand("compile", "a constant", value.constant, "bfloat16")
-            assert isinstance(weights, Weights)
-            twins[value] = Value.of(weights)
+            twins[value] = Value.of(
+                value.constant.derived("quantized", lambda array: quantize((array,), None))
+            )
         elif value not in twins:
             nodes.append(
-                cast_node(value, "bfloat16", "quantize") if low else cast_node(value, "float32", "dequantize")
+                make_node("quantize", quantize, [value]) if low else cast_node(value, "float32", "dequantize")
             )
             twins[value] = nodes[-1].output
         return twins[value]

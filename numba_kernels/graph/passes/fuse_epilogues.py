@@ -44,6 +44,8 @@ def _constant(host: Node, array: np.ndarray) -> Value:
 
 
 def _fuse_addend(host: Node, addend: Value, sign: int) -> str | None:
+    if addend.constant and addend.dtype != host.output.dtype:
+        addend = _constant(host, addend.constant.array)
     bias, vector = host.inputs[_BIAS], _per_filter(host, addend)
     if vector is not None and (bias is None or bias.constant):
         host.inputs[_BIAS] = _constant(
@@ -57,7 +59,7 @@ def _fuse_addend(host: Node, addend: Value, sign: int) -> str | None:
     # A convolution's bias is one value for each filter; a product's may have any pattern.
     for slot in (_RESIDUAL,) if host.has(Trait.WINDOW) else (_RESIDUAL, _BIAS):
         if host.inputs[slot] is None:
-            host.inputs[slot] = _constant(host, addend.constant.array) if addend.constant else addend
+            host.inputs[slot] = addend
             return None
     return "it already has a residual"
 

@@ -11,6 +11,8 @@ from numba_kernels.ops import activations
 
 _UNARY = {
     "Abs": "abs",
+    "Ceil": "ceil",
+    "Floor": "floor",
     "Erf": "erf",
     "Exp": "exp",
     "HardSwish": "hard_swish",

@@ -10,7 +10,7 @@ from numba_kernels.onnx.values import Tensor, integers, unless_absurd
 from numba_kernels.ops import movement
 from shapes.broadcast import read_shape
 
-_LONGEST_RANGE = 2**27
+_LONGEST_RANGE = 2**24
 
 
 @converts("Constant")
@@ -40,7 +40,7 @@ def constant_of_shape(shape: Tensor, /, *, value: Any = None) -> Tensor:
 @converts("Range", fixed=(0, 1, 2))
 def arange(start: Tensor, limit: Tensor, delta: Tensor, /, *, stash_type: int = 1) -> Tensor:
     first, stop, step = (bound.item() for bound in (start, limit, delta))
-    if not step or not abs(stop - first) <= _LONGEST_RANGE * abs(step):
+    if not step or not (stop - first) / step <= _LONGEST_RANGE:
         raise ValueError(f"from {first} to {stop} by {step} is more than {_LONGEST_RANGE} elements.")
     count = (
         len(range(first, stop, step)) if isinstance(step, int) else max(math.ceil((stop - first) / step), 0)

@@ -3,8 +3,9 @@
 from typing import Any, Literal
 
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, apply, elementwise, like
+from numba_kernels.onnx.values import Tensor, apply, elementwise, is_known, like, unless_absurd
 from numba_kernels.ops import convolution, matmul, movement
+from numba_kernels.ops.explain import explain
 from shapes import ShapeError
 from shapes.conv.geometry import Padding, make_windows, per_axis
 
@@ -24,13 +25,15 @@ def _window_options(
         per_axis("window", "strides", strides or 1, axes),
         per_axis("window", "dilations", dilations or 1, axes),
     )
+    if auto_pad != "NOTSET" and any(pads or ()):
+        raise ValueError(f"it has both pads and auto_pad={auto_pad!r}.")
     padding: Padding = ((0, 0),) * axes
     if auto_pad.startswith("SAME"):
         windows = make_windows("window", x.shape[2:], tuple(kernel), stride, dilation, "same")
         padding = tuple(
             (w.before, w.after) if auto_pad == "SAME_UPPER" else (w.after, w.before) for w in windows
         )
-    elif pads and auto_pad == "NOTSET":
+    elif pads:
         padding = tuple(zip(pads[:axes], pads[axes:], strict=True))
     return {"stride": stride, "dilation": dilation, "padding": padding}
 
@@ -101,9 +104,13 @@ def average_pool(
     return _pool("avg_pool2d", x, kernel_shape, window, ceil_mode=ceil, count_include_pad=count_include_pad)
 
 
+def _unless_product_is_absurd(a: Tensor, b: Tensor, **flags: bool) -> Tensor:
+    return unless_absurd(a, explain(matmul.matmul, a, b, **flags).out_shape) if is_known(a, b) else a
+
+
 @converts("MatMul")
 def mat_mul(a: Tensor, b: Tensor, /) -> Tensor:
-    return matmul.matmul(a, b)
+    return matmul.matmul(_unless_product_is_absurd(a, b), b)
 
 
 @converts("Gemm")
@@ -122,4 +129,5 @@ def gemm(
         if c.dtype.kind in "iu" and beta != int(beta):
             raise NotImplementedError(f"beta={beta} on integers is not supported.")
         c = elementwise("multiply", c, like(c, beta)) if beta else None
-    return matmul.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB), alpha=alpha, bias=c)
+    flags: dict[str, Any] = {"transpose_a": bool(transA), "transpose_b": bool(transB)}
+    return matmul.matmul(_unless_product_is_absurd(a, b, **flags), b, alpha=alpha, bias=c, **flags)

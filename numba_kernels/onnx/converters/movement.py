@@ -27,7 +27,11 @@ def identity(x: Tensor, /) -> Tensor:
     return x
 
 
-@converts("Dropout", outputs=2, fixed=(1, 2))
+def _trains(x: Tensor = None, rate: Tensor = None, training: Tensor = None) -> str:
+    return "training_mode=True" if np.any(training) and (rate is None or np.any(rate)) else ""
+
+
+@converts("Dropout", outputs=2, fixed=(1, 2), refuses=_trains)
 def dropout(
     x: Tensor,
     rate: Tensor = None,
@@ -38,13 +42,15 @@ def dropout(
     seed: int = 0,
     outputs: int,
 ) -> Any:
-    if training is not None and training.item() and (rate is None or rate.item()):
+    if _trains(x, rate, training):
         raise NotImplementedError("training_mode is true, but only inference is supported.")
     return [x, filled(np.array(True), x.shape)] if outputs > 1 else x
 
 
 @converts("Reshape", fixed=(1,))
 def reshape(x: Tensor, shape: Tensor, /, *, allowzero: Literal[0, 1] = 0) -> Tensor:
+    if not allowzero and 0 in integers(shape)[x.ndim :]:
+        raise ShapeError(f"a 0 in {integers(shape)} copies an axis that shape {x.shape} lacks.")
     sizes = [size or (0 if allowzero else x.shape[axis]) for axis, size in enumerate(integers(shape))]
     return movement.reshape(x, sizes)
 
@@ -89,7 +95,10 @@ def tile(x: Tensor, repeats: Tensor, /) -> Tensor:
 
 @converts("Concat")
 def concatenate(*parts: Tensor, axis: int) -> Tensor:
-    return movement.concatenate(parts, axis)
+    first, *others = parts
+    return movement.concatenate(
+        [unless_absurd(first, (sum(prod(part.shape) for part in parts),)), *others], axis
+    )
 
 
 @converts("Split", outputs=inf, fixed=(1,))
@@ -108,6 +117,8 @@ def split(
         count, length = num_outputs or outputs, x.shape[axis_index("Split", axis, x.shape)]
         chunk = ceil_div(length, count)
         sizes = [min(chunk, max(length - chunk * i, 0)) for i in range(count)]
+    if len(sizes) != outputs:
+        raise ShapeError(f"it has {outputs} outputs, but the sizes {sizes}.")
     return movement.split(x, axis=axis, sizes=sizes)
 
 

@@ -63,7 +63,11 @@ def _position_of(
 
 
 def _softmax(op: str, x: Tensor, /, *, axis: int = -1) -> Tensor:
-    return apply(op, x, axis=axis)
+    if op != "softmax" or x.dtype != np.float16 or not prod(x.shape):
+        return apply(op, x, axis=axis)
+    # ONNX defines it by these steps, each rounded. In float16, rounding once differs from that visibly.
+    powers = elementwise("exp", elementwise("subtract", x, reductions.max(x, axis, keepdims=True)))
+    return elementwise("divide", powers, reductions.sum(powers, axis, keepdims=True))
 
 
 def _softmax_of_flattened(op: str, x: Tensor, /, *, axis: int = 1) -> Tensor:

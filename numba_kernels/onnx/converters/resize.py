@@ -116,6 +116,7 @@ def resize(
 @converts("Upsample", since=9, fixed=(1,))
 @converts("Resize", since=10, fixed=(1,))
 def resize_by_scales(x: Tensor, scales: Tensor, /, *, mode: Mode = "nearest") -> Tensor:
-    return resize(
-        x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
-    )
+    """The spec names no rounding. As in onnxruntime, it is up on an axis that shrinks, and else down."""
+    options: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
+    shrunk = resize(x, None, np.minimum(scales, 1), nearest_mode="ceil", **options)
+    return resize(shrunk, None, np.maximum(scales, 1), nearest_mode="floor", **options)

@@ -57,6 +57,9 @@ RECIPES = {
     # A NaN is the one 0-D bound that goes the way of arrays.
     "clip between arrays": Recipe(lambda x: nk.clip(x, x, math.nan), math.nan),
     "abs": Recipe(entry("abs"), X),
+    "floor": Recipe(entry("floor"), 0),
+    "ceil": Recipe(entry("ceil"), 1),
+    "quantize": Recipe(check("quantize"), X),
     "negative": Recipe(entry("negative"), -X),
     "sqrt": Recipe(entry("sqrt"), math.sqrt(X)),
     "log": Recipe(entry("log"), math.log(X)),

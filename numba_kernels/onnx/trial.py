@@ -1,4 +1,4 @@
-"""What `python -m numba_kernels profile` does."""
+"""Runs a model once on files or random input, for the command line."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from numba_kernels.graph.compiled import Precision
 from numba_kernels.onnx import load_onnx
+from numba_kernels.onnx.model import Model
 from numba_kernels.onnx.nodes import Port
 from numba_kernels.runtime.compiler import compile_listeners
 from shapes.errors import check_size
@@ -42,9 +43,9 @@ def _random_input(port: Port, sizes: dict[str, int], rng: np.random.Generator) -
     ).astype(dtype)
 
 
-def profile_model(
+def first_run(
     path: Path, files: Sequence[str], precision: Precision, threads: int | None, sizes: dict[str, int]
-) -> str:
+) -> tuple[Model, dict[str, np.ndarray]]:
     if threads:
         numba.set_num_threads(threads)
     model = load_onnx(path, precision)
@@ -66,5 +67,4 @@ def profile_model(
             model.run(None, feed)
         finally:
             compile_listeners.pop()
-    inputs = [f"{port.name}: {feed[port.name].dtype}{feed[port.name].shape}" for port in model.inputs]
-    return "\n".join([*inputs, str(model.profile(**feed))])
+    return model, feed

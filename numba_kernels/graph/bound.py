@@ -1,0 +1,75 @@
+"""`bind`: one planned call, as an object that a user's own `@njit` function can call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numba_kernels.graph.executor import Executable
+from numba_kernels.graph.passes import optimise, passes_for
+from numba_kernels.graph.tracer import trace
+from numba_kernels.kernels import from_njit
+from numba_kernels.ops import intake
+from numba_kernels.ops.blocked import Blocked
+
+_OPERAND_KEYWORDS = ("x", "y", "a", "b", "weight", "bias", "residual")
+
+
+class BoundStep:
+    """Call it with the arrays that `bind` was given, in order, and then `out`. Make one with `bind`."""
+
+    _numba_type_ = from_njit.STEP_TYPE
+
+    def __init__(self, executable: Executable) -> None:
+        self._executable = executable
+        *_, result = values = (*executable.graph.inputs, *executable.graph.outputs)
+        self.out_shape, self.out_dtype = result.shape, result.dtype
+        self._forms = [(value.shape, value.dtype) for value in values]
+        self._table = from_njit.make_table(executable.step, self._forms, executable.constants)
+        self._address = self._table.ctypes.data
+
+    def check(self, *arrays: np.ndarray) -> None:
+        """Raise the ValueError that a call would. Numba drops those inside `prange`, so check before it."""
+        if len(arrays) != len(self._forms):
+            raise ValueError(f"step: takes {len(self._forms)} arrays, with out last, not {len(arrays)}.")
+        for number, (array, form) in enumerate(zip(arrays, self._forms, strict=True)):
+            plain = isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray)
+            if not (plain and (array.shape, array.dtype) == form and array.flags.c_contiguous):
+                raise ValueError(f"step: array {number} must be C-contiguous {form[1]} of shape {form[0]}.")
+        *inputs, out = arrays
+        if not out.flags.writeable or any(np.may_share_memory(out, array) for array in inputs):
+            raise ValueError("step: out must be writeable, and overlap no input.")
+
+    def __call__(self, *arrays: np.ndarray) -> None:
+        self.check(*arrays)
+        self._executable.step.run([arrays[-1], *arrays[:-1], *self._executable.constants])
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a step holds addresses, so it cannot be pickled or copied; call bind again instead.")
+
+
+def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundStep:
+    """Plan `function(*args, **kwargs)` now, to be called later from Python or from inside `@njit`.
+
+    The step takes arrays like those given here, in the same order, and then `out`. All are C-contiguous, and
+    `out` overlaps none. Python scalars, options and a layer's weights are fixed. Inside `@njit` it runs
+    serially, with scratch of its own, so it is safe in `prange`.
+    """
+    if "out" in kwargs:
+        raise TypeError("bind: out is passed to the step, not to bind.")
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    arrays = {}
+    for name, value in given.items():
+        if isinstance(value, Blocked):
+            raise TypeError("bind: a Blocked cannot be passed to @njit code; bind plain arrays.")
+        if (isinstance(name, int) or name in _OPERAND_KEYWORDS) and isinstance(value, np.ndarray | list):
+            arrays[name] = intake.as_array("bind", f"argument {name}", value)
+
+    def call(*stand_ins: Any) -> Any:
+        values = given | dict(zip(arrays, stand_ins, strict=True))
+        return function(*(values[i] for i in range(len(args))), **{name: values[name] for name in kwargs})
+
+    graph, sequence = trace(call, list(arrays.values()), {})
+    if sequence or graph.outputs[0].blocked:
+        raise TypeError("bind: the function must give one plain array.")
+    return BoundStep(Executable(optimise(graph, passes_for("float32"))))

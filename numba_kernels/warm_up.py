@@ -1,0 +1,51 @@
+"""Fills the JIT cache ahead of time, as a container build would."""
+
+import numpy as np
+
+import numba_kernels as nk
+from numba_kernels.kernels.registry import parallel_kernel_for
+from numba_kernels.runtime import cache, threads
+
+
+def _ones(*shape: int) -> np.ndarray:
+    return np.ones(shape, np.float32)
+
+
+def _run_common_kernels() -> None:
+    """The layers of a typical convolutional network and of a transformer."""
+    image = _ones(1, 3, 64, 64)
+    for x in (image, nk.to_blocked(image)):
+        for size in (3, 7):
+            nk.conv2d(x, _ones(64, 3, size, size), stride=2, padding=size // 2)
+    nk.conv2d(image[:, :1], _ones(1, 1, 5, 5), padding="same")
+    for side in (7, 28):
+        for x in (_ones(1, 256, side, side), nk.to_blocked(_ones(1, 256, side, side))):
+            for stride in (1, 2):
+                for filters, channels, size in ((256, 256, 3), (24, 256, 1), (256, 1, 3)):
+                    weight = _ones(filters, channels, size, size)
+                    nk.Conv2d(weight, stride=stride, padding=size // 2, groups=256 // channels)(x)
+            nk.max_pool2d(x, 3, stride=2, padding=1)
+            nk.avg_pool2d(x, 2)
+            nk.mean(nk.relu(x), (2, 3))
+    rows = _ones(8, 49, 96)
+    for function in (nk.add, nk.subtract, nk.multiply, nk.divide):
+        for other in (rows, rows[..., :1], rows[0, 0]):
+            function(rows, other)
+    nk.add(_ones(1000, 3), _ones(3))
+    nk.softmax(nk.matmul(rows, rows, transpose_b=True))
+    nk.layer_norm(nk.gelu(rows), rows[0, 0], rows[0, 0])
+    for x in (rows, rows[0, :1]):
+        nk.Linear(_ones(96, 96), activation="gelu")(x)
+
+
+def fill_cache(common_kernels: bool) -> str:
+    """Returns a line that says where the cache is, or raises OSError if it could not be written."""
+    if common_kernels:
+        _run_common_kernels()
+    # A build may have fewer cores than the machines that run its result.
+    threads.start_pool()
+    for family in ("convolution", "elementwise", "matmul"):
+        parallel_kernel_for(family)
+    if cache.failures:
+        raise OSError(f"the JIT cache in {cache.folder()} could not be written: {cache.failures[-1]}")
+    return f"The JIT cache in {cache.folder()} holds {len(list(cache.folder().glob('nk_*')))} kernels."

@@ -1,0 +1,100 @@
+"""What can happen to the cache between and during processes."""
+
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.runtime.processes import compilations_for_add, run_python, run_with_cache
+
+ROOT = Path(__file__).parents[2]
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
+
+
+def test_several_processes_fill_an_empty_cache_at_once(tmp_path):
+    def script(order):
+        return f"""
+            x, y = np.float32([6, 8]), np.float32([2, 4])
+            for name in {order}:
+                assert np.array_equal(getattr(nk, name)(x, y), getattr(np, name)(x, y))
+            print(len(compiled))
+        """
+
+    names = ["add", "subtract", "multiply", "divide"]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda i: run_with_cache(tmp_path, script(names[i:] + names[:i])), range(3)))
+    assert run_with_cache(tmp_path, script(names)) == "0"
+
+
+@posix_only
+def test_a_process_is_killed_while_writing(tmp_path):
+    script = """
+        import os, pathlib, signal
+
+        def write_half(path, data):
+            with open(path, "wb") as file:
+                file.write(data[: len(data) // 2])
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        pathlib.Path.write_bytes = write_half
+        check_add()
+    """
+    with pytest.raises(AssertionError, match="exit code -9"):
+        run_with_cache(tmp_path, script)
+    assert len(list(tmp_path.rglob("nk_*"))) == 1
+    assert compilations_for_add(tmp_path) > 0
+
+
+@posix_only
+def test_the_disk_is_full(tmp_path):
+    script = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        check_add()
+    """
+    run_with_cache(tmp_path, script, PYTHONDONTWRITEBYTECODE=1)
+    assert not list(tmp_path.rglob("nk_*"))
+
+
+def test_an_upgrade_never_runs_the_old_code(tmp_path, warm_cache):
+    for package in ("numba_kernels", "shapes"):
+        shutil.copytree(ROOT / package, tmp_path / "upgraded" / package)
+    formulas = tmp_path / "upgraded/numba_kernels/kernels/formulas.py"
+    formulas.write_text(formulas.read_text().replace('"add": operator.add', '"add": operator.mul'))
+    script = f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path / "upgraded")!r})
+        import numpy as np, numba_kernels as nk
+        x = np.full(40, 3, np.float32)
+        print(nk.add(x, x)[0])
+    """
+    assert run_python(script, NUMBA_CACHE_DIR=warm_cache) == "9.0"
+    assert compilations_for_add(warm_cache) == 0
+
+
+def warm(folder, *arguments):
+    script = f"import sys, numba_kernels.__main__ as m; sys.exit(m.main({['warm', *map(str, arguments)]!r}))"
+    return run_python(script, NUMBA_CACHE_DIR=folder, NUMBA_NUM_THREADS=1)
+
+
+def test_a_model_compiles_nothing_after_warm(tmp_path):
+    from onnx import TensorProto, helper, save
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ("n",)) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Add", ["x", "x"], ["y"])], "g", [x], [y])
+    save(helper.make_model(graph), path := tmp_path / "model.onnx")
+    assert "holds" in warm(tmp_path / "cache", path, "--size", "n=100")
+    script = f"nk.load_onnx({str(path)!r})(np.ones(2**18, np.float32)); print(compiled)"
+    assert run_with_cache(tmp_path / "cache", script, NUMBA_NUM_THREADS=2) == "[]"
+
+
+@pytest.mark.slow
+def test_warm_covers_a_common_convolution_and_fails_if_it_cannot_write(tmp_path):
+    warm(tmp_path)
+    script = "nk.conv2d(np.ones((1, 64, 56, 56), 'f4'), np.ones((64, 64, 3, 3), 'f4')); print(compiled)"
+    assert run_with_cache(tmp_path, script) == "[]"
+    (tmp_path / "file").touch()
+    with pytest.raises(AssertionError, match="could not be written"):
+        warm(tmp_path / "file" / "cache")

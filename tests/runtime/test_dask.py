@@ -1,0 +1,56 @@
+"""Batch inference on a cluster of worker processes, on loopback."""
+
+import os
+
+import numpy as np
+import pytest
+
+import numba_kernels as nk
+from tests.support.checks import assert_same
+
+distributed = pytest.importorskip("distributed")
+
+
+def apply_layer(batch, holder):
+    return holder[0](batch)
+
+
+def count_packings(dask_worker):
+    from numba_kernels.ops import weights
+
+    dask_worker.packings, pack = [], weights.run_packing
+    weights.run_packing = lambda *args: dask_worker.packings.append(1) or pack(*args)
+
+
+def die_once(batch, marker, block_id=None):
+    if block_id[0] == 7 and not marker.exists():
+        marker.touch()
+        os._exit(1)
+    return batch
+
+
+def test_each_worker_packs_once_and_the_job_survives_the_loss_of_one(tmp_path):
+    import dask.array
+
+    rng = np.random.default_rng(0)
+    layer, rows = (
+        nk.Linear(rng.standard_normal((32, 48), np.float32)),
+        rng.standard_normal((640, 48), np.float32),
+    )
+    expected = np.concatenate([layer(batch) for batch in np.split(rows, 16)])
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        client.run(count_packings)
+        shared = dask.delayed([layer], traverse=False)
+        batches, meta = dask.array.from_array(rows, chunks=(40, -1)), expected[:0]
+
+        def infer(batches):
+            return batches.map_blocks(apply_layer, shared, chunks=(40, 32), meta=meta).compute()
+
+        assert_same(infer(batches), expected)
+        assert max(client.run(lambda dask_worker: len(dask_worker.packings)).values()) == 1
+        assert_same(infer(batches.map_blocks(die_once, tmp_path / "died", meta=rows[:0])), expected)
+        assert (tmp_path / "died").exists()
