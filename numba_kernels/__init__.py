@@ -1,8 +1,8 @@
 """Fast CPU convolution, broadcasting and matmul for NumPy arrays, in pure Python and Numba."""
 
-from numba_kernels.graph.bound import bind
-from numba_kernels.graph.compiled import compile
-from numba_kernels.onnx import load_onnx
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from numba_kernels.ops.activations import (
     clip,
     gelu,
@@ -37,6 +37,23 @@ from numba_kernels.ops.movement import (
 )
 from numba_kernels.ops.reductions import layer_norm, log_softmax, max, mean, min, softmax, sum, sum_to_shape
 from shapes import ShapeError
+
+if TYPE_CHECKING:
+    from numba_kernels.graph.bound import bind
+    from numba_kernels.graph.compiled import compile
+    from numba_kernels.onnx import load_onnx
+else:
+    # Scripts that make only eager calls start sooner without these.
+    _LATE = {"bind": "graph.bound", "compile": "graph.compiled", "load_onnx": "onnx"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise AttributeError(f"module 'numba_kernels' has no attribute {name!r}")
+        return getattr(import_module(f"numba_kernels.{_LATE[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "Blocked",

@@ -175,7 +175,14 @@ class Draft:
         return tuple(replace(view, buffer=buffer) for view in views)
 
     def program(self) -> Program:
-        return Program(tuple(self._phases), self._scratch_bytes)
+        """The copies that prepare a convolution or product run on its kernel, so that only one compiles."""
+        family = next(
+            (phase.family for phase in self._phases if phase.family != "elementwise"), "elementwise"
+        )
+        phases = (
+            phase if phase.family == family else replace(phase, family=family) for phase in self._phases
+        )
+        return Program(tuple(phases), self._scratch_bytes)
 
     def finish(self) -> Plan:
         assert self._result is not None and self.kernel

@@ -35,13 +35,13 @@ def forms(problem: Problem, operands: Operands, threads: int | None = None) -> d
         return _unfused_forms(problem, operands)
     context = partial(planning_for, problem)
     with context():
-        calls = {"": call_for(problem, operands)}
+        call = call_for(problem, operands)
+        found = {kernel_of(call): Form(call if _allocates(problem) else _with_out(call), context)}
         if isinstance(problem, Conv) and problem.layout == "blocked" and problem.x[1] <= 4:
             # An image arrives channels-last, and a block would be mostly padding.
-            calls[", NHWC"] = call_for(replace(problem, layout="NHWC"), operands)
-        if not _allocates(problem):
-            calls = {note: _with_out(call) for note, call in calls.items()}
-        return {kernel_of(call) + note: Form(call, context) for note, call in calls.items()}
+            call = _with_out(call_for(replace(problem, layout="NHWC"), operands))
+            found[f"{kernel_of(call)}, NHWC"] = Form(call, context, lambda y: y.transpose(0, 3, 1, 2))
+        return found
 
 
 def planning_for(problem: Problem, target: Target | None = None) -> AbstractContextManager[Any]:

@@ -105,6 +105,6 @@ def aim(strip: Any, operands: Any, offsets: Any, column: Any) -> None:
 
 @helper
 def prefetch_step(rows: int, tile_rows: int) -> int:
-    """Spreads a panel's prefetches, two for every four steps of a vector, over the tiles that use a panel."""
+    """Spreads a panel's prefetches, one for every four steps of a vector, over the tiles that use a panel."""
     tiles = (rows + tile_rows - 1) // tile_rows
-    return min((2 * LINE_BYTES + tiles - 1) // tiles, LINE_BYTES)
+    return min((4 * LINE_BYTES + tiles - 1) // tiles, LINE_BYTES)

@@ -23,7 +23,7 @@ from numba_kernels.simd.lanes import fold, join, padded
 from numba_kernels.simd.pairs import dot_pairs
 from numba_kernels.simd.pointer import Pointer, pick, stack
 from numba_kernels.simd.value import Value, constant, fma, running_maximum
-from shapes.dtypes import FLOATS, integer_range
+from shapes.dtypes import FLOATS, ITEM_BYTES, integer_range
 from shapes.target import BLOCK
 from shapes.tiling import DOT_COLUMNS, TileKind
 
@@ -104,9 +104,9 @@ class _Accumulator:
             self.b_rows += [self.b_rows[0] + strip.dot_column * v for v in range(1, shape.vectors)]
         self.a, self.b = Variable(0), Variable(0)
 
-    def _step(self, turn: int = 0, count: Value | None = None) -> None:
-        a, b = [row + self.a.value + turn for row in self.a_rows], [row + self.b.value for row in self.b_rows]
-        sums = self.grids[turn % len(self.grids)]
+    def _step(self, count: Value | None = None) -> None:
+        a, b = [row + self.a.value for row in self.a_rows], [row + self.b.value for row in self.b_rows]
+        sums = self.grids[0]
         if self.kind.product == "dot":
             _dot_step(self.kind, sums, a, b, count)
         else:
@@ -125,18 +125,25 @@ class _Accumulator:
             self.a.value, self.b.value = a.value, b.value
 
     def _bursts(self, ahead: Variable) -> None:
-        strip = self.strip
-        b_step, ahead_step = strip.steps.b_step, strip.ahead_step_bytes
+        """Few instructions but loads and products: a core that shares its decoder is bound by their count."""
+        kind, strip = self.kind, self.strip
+        step_bytes = strip.steps.b_step * ITEM_BYTES[kind.b]
+        # Multiples that an address can hold, so that one addition serves four steps.
+        once, thrice = opaque(step_bytes), opaque(step_bytes * 3)
+        b = Variable((self.b_rows[0] + self.b.value).as_integer())
         for _ in times(strip.bursts.count):
             for _ in times(BLOCK // _UNROLL):
-                for turn in range(_UNROLL):
-                    self._step(turn)
-                    self._advance(self.b, b_step)
-                    for _ in range(self.kind.shape.vectors * (turn % 2)):
-                        pointer_at(ahead.value).prefetch(level=2)
-                        self._advance(ahead, ahead_step)
+                start = pointer_at(b.value)
+                for turn, skip in enumerate((0, once, once * 2, thrice)):
+                    a_rows = [row + self.a.value + turn for row in self.a_rows]
+                    _step(kind, self.grids[turn % len(self.grids)], a_rows, (start + skip).cast(kind.b))
+                for _ in range(kind.shape.vectors):
+                    pointer_at(ahead.value).prefetch(level=2)
+                    self._advance(ahead, strip.ahead_step_bytes)
                 self._advance(self.a, _UNROLL)
+                self._advance(b, once * _UNROLL)
             self._advance(self.a, strip.bursts.a_step - BLOCK)
+        self._advance(self.b, strip.bursts.count * strip.bursts.b_step)
 
     def _single_steps(self, a_step: Value, b_step: Value) -> None:
         def take(steps: Iterable[Any]) -> None:

@@ -18,6 +18,7 @@ from numba.core import codegen, compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import lower_builtin
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
 from numba_kernels.runtime import cache as disk
@@ -175,7 +176,7 @@ def address_of(variant: str, define: Callable[[], Routine]) -> int:
 def parallel_address_of(variant: str, kernel: Any) -> int:
     """The same for an `@njit(parallel=True)` kernel of integers. The thread pool must have started."""
     # Such a kernel calls into Numba's runtime, whose symbols this registers.
-    cpu_target.target_context.refresh()
+    rtsys.initialize(cpu_target.target_context)
     arguments = (types.intp,) * kernel.py_func.__code__.co_argcount
     return address_of(variant, lambda: Routine(kernel.py_func, arguments, kernel.targetoptions))
 

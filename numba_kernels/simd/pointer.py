@@ -55,6 +55,8 @@ class Pointer:
         self.__dict__.update(ir=address, element=element)
 
     def __add__(self, count: Any) -> "Pointer":
+        if isinstance(count, int) and not count:
+            return self
         if self.element in ITEM_BYTES:
             moved = builder().gep(self._as(ir_type(self.element)), [convert(index(count), "int64").ir])
         else:

@@ -238,12 +238,13 @@ def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: Ti
         rereads = weight_bytes * boxes.places / _L3_BYTES_PER_CYCLE / 4
         return total * passes * boxes.images.parts + rereads + 200 * boxes.count
 
-    # Every pass of a group reads the box's input again, so that must stay in L2.
+    # Every pass of a group reads the box's input again, so that must stay in L2, which another
+    # thread on the core may share.
     strides = min(problem.height.stride, problem.height.kernel) * min(
         problem.width.stride, problem.width.kernel
     )
     pixel_bytes = round_up(problem.group_channels or 1, BLOCK) * item_bytes * strides
-    most_pixels = min(max(target.l2_bytes // 2 // pixel_bytes, target.l2_bytes // 8192, 1), _MOST_PIXELS)
+    most_pixels = min(max(target.l2_bytes // 4 // pixel_bytes, target.l2_bytes // 8192, 1), _MOST_PIXELS)
     boxes, total = best_boxes(
         problem.out.shape, most_pixels, problem.filters, kind.columns, target.cores, cycles
     )

@@ -16,7 +16,7 @@ from shapes.target import BLOCK, Tile
 from shapes.tiling import ROW_BYTES, Columns, lanewise_tile, make_epilogue
 
 # Zen 3.
-_FEW_ROWS = 3
+_FEW_ROWS = 4
 _LONG_ROW = 128
 _STREAMS = 16
 _TASK_VECTORS = 128

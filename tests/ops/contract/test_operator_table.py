@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.ops import activations
+from numba_kernels.ops import activations, unexported  # noqa: F401  Its operators join the table.
 from numba_kernels.ops.dispatch import OPERATORS
 from tests.support import data, reference
 from tests.support.checks import assert_close, assert_same
