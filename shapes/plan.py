@@ -176,12 +176,8 @@ class Draft:
 
     def program(self) -> Program:
         """The copies that prepare a convolution or product run on its kernel, so that only one compiles."""
-        family = next(
-            (phase.family for phase in self._phases if phase.family != "elementwise"), "elementwise"
-        )
-        phases = (
-            phase if phase.family == family else replace(phase, family=family) for phase in self._phases
-        )
+        families = [phase.family for phase in self._phases if phase.family != "elementwise"]
+        phases = [replace(phase, family=families[0]) for phase in self._phases] if families else self._phases
         return Program(tuple(phases), self._scratch_bytes)
 
     def finish(self) -> Plan:

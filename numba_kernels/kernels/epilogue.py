@@ -128,8 +128,13 @@ def clear_spare_lanes(strip: Any, stored: str, height: Value, offset: RowOffset)
     with when(strip.spare):
         columns, last = strip.columns, (strip.columns - 1) // BLOCK
         first = strip.out.cast(stored) + last * strip.epilogue.out.block_step + (columns - last * BLOCK)
-        for row in repeat(height):
-            zero_run(first + offset(row, "out"), strip.spare)
+        with either(strip.spare.equals(BLOCK // 2)) as (half_a_block, other):
+            with half_a_block:
+                for row in repeat(height):
+                    (first + offset(row, "out")).store(constant(0, stored, BLOCK // 2))
+            with other:
+                for row in repeat(height):
+                    zero_run(first + offset(row, "out"), strip.spare)
 
 
 def is_simple(strip: Any, columns: int) -> Value:

@@ -88,8 +88,11 @@ def build_reduce(formula: str, loop: str, source: str, dtype: str, stored: str) 
     @traced
     def store_totals(totals: Any, out: Any, step: Any, columns: Any, divisor: Any) -> None:
         def store_all(finish: Callable[[Value], Value]) -> None:
-            for column in repeat(columns):
-                out[column * step] = finish(totals[column])
+            in_vectors = where(step.equals(1), columns - columns % _LANES, 0)
+            for vector in repeat(in_vectors // _LANES):
+                (out + vector * _LANES).store(finish((totals + vector * _LANES).load(_LANES)))
+            for column in repeat(columns - in_vectors):
+                out[(in_vectors + column) * step] = finish(totals[in_vectors + column])
 
         if formula != "sum" or dtype != "float64":
             return store_all(lambda total: total)
