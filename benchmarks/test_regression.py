@@ -16,7 +16,7 @@ WARM_UP_SECONDS = 0.1  # long enough for BLAS's threads to stop spinning after t
 @pytest.mark.parametrize("case", GATED, ids=lambda case: case.gate)
 def test_speed(benchmark, case):
     operands = random_operands(case.problem)
-    [(kernel, form)] = forms(case.problem, operands).items()
+    kernel, form = next(iter(forms(case.problem, operands).items()))
     check(case.problem, operands, form.run())
     form.samples(WARM_UP_SECONDS)
 
