@@ -21,7 +21,7 @@ from numba_kernels.kernels.strip import as_rows, new_strip, prefetch_step, set_l
 from numba_kernels.runtime.compiler import OPTIONS, Routine, helper
 from numba_kernels.simd.bridge import cast_to, invoke, routine, traced
 from numba_kernels.simd.flow import cases
-from shapes.conv.direct import BLOCKS_INNERMOST, CHANNELS_INNERMOST, TAPS_INNERMOST, WindowJob
+from shapes.conv.job import BLOCKS_INNERMOST, CHANNELS_INNERMOST, TAPS_INNERMOST, WindowJob
 from shapes.plan import LINE_BYTES
 from shapes.target import BLOCK
 

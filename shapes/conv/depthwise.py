@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from shapes.conv.boxes import Boxes, best_boxes
-from shapes.conv.direct import WindowJob, layout_cycles, pack_weight, prepare, reads_in_place, window_job
+from shapes.conv.direct import layout_cycles
 from shapes.conv.geometry import Window
+from shapes.conv.job import WindowJob, pack_weight, prepare, reads_in_place, window_job
 from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, even_chunk
 from shapes.plan import Draft, spec
@@ -83,11 +84,7 @@ def emit_depthwise(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         tasks=scheme.boxes.count,
         cycles=scheme.cycles,
         worker_bytes=worker_bytes,
-        x=problem.x,
-        y=packed,
-        bias=problem.bias,
-        residual=problem.residual,
-        out=problem.out,
+        **problem.operands(packed),
     )
     draft.choose("conv.depthwise", f"{scheme.outputs} outputs of a row share the inputs that they load")
     draft.note(problem.paths("skips the taps outside"))

@@ -62,6 +62,10 @@ class Problem:
     def interior_pixels(self) -> int:
         return self.images * len(self.height.interior) * len(self.width.interior)
 
+    def operands(self, packed: View | None) -> dict[str, Any]:
+        """By their roles in a phase."""
+        return {"x": self.x, "y": packed, "bias": self.bias, "residual": self.residual, "out": self.out}
+
     def paths(self, border_path: str) -> str:
         border = self.pixels - self.interior_pixels
         return (

@@ -1,10 +1,11 @@
 """Winograd's F(4x4, 3x3) and F(2x2, 3x3): 36 or 16 products where direct convolution takes 144 or 36."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shapes.conv.boxes import Boxes, best_boxes
-from shapes.conv.direct import WindowJob, layout_cycles, pack_weight, prepare, window_job
+from shapes.conv.direct import layout_cycles
 from shapes.conv.geometry import Window
+from shapes.conv.job import WindowJob, pack_weight, prepare, reads_in_place, window_job
 from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, round_up
 from shapes.plan import LINE_BYTES, Draft, Spec, spec
@@ -83,9 +84,9 @@ def obstacle(kernel: Shape, stride: Shape, dilation: Shape, groups: int, dtype: 
     return " and ".join(need for need, met in needs.items() if not met)
 
 
-def _reads_in_place(problem: Problem) -> bool:
-    x = problem.x
-    return x.dtype == "float32" and (x.blocked or (x.strides[1] == 1 and problem.channels % BLOCK == 0))
+def _reads_in_place(problem: Problem, kind: TileKind) -> bool:
+    """The input transform loads whole vectors of channels."""
+    return reads_in_place(problem, replace(kind, product="sum"))
 
 
 def _patches(boxes: Boxes, side: int) -> int:
@@ -120,7 +121,7 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
     boxes, total = best_boxes(
         problem.out.shape, most_patches * side * side, most_filters, kind.columns, target.cores, cycles, side
     )
-    total += layout_cycles(problem, _reads_in_place(problem))
+    total += layout_cycles(problem, _reads_in_place(problem, kind))
     if not problem.weight.constant:
         total += weight_bytes * (_WEIGHT_CYCLES / LINE_BYTES + 1 / bandwidth)
     return Scheme(side, kind, boxes, total)
@@ -157,7 +158,7 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     assert problem.weight is not None
     side, kind, boxes = scheme.side, scheme.kind, scheme.boxes
     direct, points = draft.pack(problem.weight, lambda once, weight: _transform_weight(once, weight, scheme))
-    problem = prepare(draft, problem, "float32", _reads_in_place(problem))
+    problem = prepare(draft, problem, "float32", _reads_in_place(problem, kind))
     direct_job, direct_bytes = window_job(problem, draft.target, kind, boxes, direct)
     patches, point_count = _patches(boxes, side), (side + 2) ** 2
     # Odd numbers of cache lines keep the patches, and the points, out of the same cache sets.
@@ -193,11 +194,7 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         tasks=boxes.count,
         cycles=scheme.cycles,
         worker_bytes=products_at + point_count * product_point * 4,
-        x=problem.x,
-        y=direct,
-        bias=problem.bias,
-        residual=problem.residual,
-        out=problem.out,
+        **problem.operands(direct),
     )
     windows = problem.height, problem.width
     total = problem.images * ceil_div(windows[0].outputs, side) * ceil_div(windows[1].outputs, side)
