@@ -70,8 +70,6 @@ def _fuse_scale(host: Node, factor: Value, divides: bool) -> str | None:
         return "the factor is not one constant, or one for each filter"
     if not np.all((np.abs(vector) > 2.0**-40) & (np.abs(vector) < 2.0**40)):
         return "a factor so large or so small could overflow or vanish in the weights"
-    if host.output.type_name in HALVES:
-        return "the function rounds to a half float before it scales"
     scale = 1 / vector.astype(np.float64) if divides else vector.astype(np.float64)
     weight, bias, residual = host.inputs[_WEIGHT:]
     uses_alpha = not host.has(Trait.WINDOW) and not scale.ndim
@@ -105,6 +103,8 @@ def _fuse(host: Node, follower: Node, side: int) -> str | None:
     reason = None
     if not follower.has(Trait.ACTIVATION):
         other = follower.operands[1 - side]
+        if value.type_name in HALVES:
+            return "the function rounds to a half float in between, and that would show"
         if other.type_name != value.type_name and not other.constant:
             return "the other operand has another type"
         if side and follower.op in ("subtract", "divide"):
