@@ -21,8 +21,6 @@ from shapes.target import BLOCK
 Vectors = Callable[[Value, Value | None], Value]
 """The vector at an offset in a row; with a count, only that many of its lanes are read."""
 
-# In a shorter row the last, partly filled vector wastes more than two more passes cost.
-_FUSED_VECTORS = 10
 # A long sum restarts this often, so that its error does not grow with its length.
 _SUM_BLOCK = 2048
 
@@ -93,15 +91,6 @@ def _softmax_rows(dtype: str, lanes: int, logarithm: bool) -> Callable[..., None
         _map_row(reader(out, exp_of_nonpositive, 2 * lanes), out, length, 2 * lanes)
 
     @traced
-    def exponentiate_and_sum(x: Any, out: Any, length: Any, peak: Any) -> Any:
-        def powers(offset: Value, count: Value | None) -> Value:
-            power = exp_of_nonpositive((x + offset).load(lanes, count) - peak)
-            (out + offset).store(power, count)
-            return power
-
-        return 1.0 / _reduce_row(powers, length, zeros, operator.add)
-
-    @traced
     def find_normaliser(out: Any, length: Any) -> Any:
         if logarithm:
             others, peaks = (
@@ -121,16 +110,12 @@ def _softmax_rows(dtype: str, lanes: int, logarithm: bool) -> Callable[..., None
             x, out = typed(operands.x) + first, typed(operands.out) + first
             for i in range(rows):
                 scalars[i] = find_peak(x + i * length, length)
-            if not logarithm and length >= _FUSED_VECTORS * lanes:
-                for i in range(rows):
-                    scalars[i] = exponentiate_and_sum(x + i * length, out + i * length, length, scalars[i])
-            else:
-                for i in range(rows):
-                    subtract(x + i * length, out + i * length, length, scalars[i])
-                if not logarithm:
-                    exponentiate(out, rows * length)
-                for i in range(rows):
-                    scalars[i] = find_normaliser(out + i * length, length)
+            for i in range(rows):
+                subtract(x + i * length, out + i * length, length, scalars[i])
+            if not logarithm:
+                exponentiate(out, rows * length)
+            for i in range(rows):
+                scalars[i] = find_normaliser(out + i * length, length)
             for i in range(rows):
                 normalise(out + i * length, length, scalars[i])
 
