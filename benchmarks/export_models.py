@@ -1,6 +1,6 @@
 """Export reference models to ONNX: NAME.dynamo.onnx and NAME.legacy.onnx (opset 17).
 
-Vision models map float32 `pixel_values` [1, 3, 224, 224] to `logits`.
+Vision models map float32 `pixel_values` [batch, 3, 224, 224] to `logits`.
 Needs the `peers` extra.
 Usage: python -m benchmarks.export_models FOLDER [NAME ...]
 """
@@ -63,11 +63,11 @@ def load(repo: str | None, config_class: Any) -> tuple[Any, str]:
     return random_model(config_class(num_labels=1000)), "RANDOM"
 
 
-def export(name: str, out: Path) -> None:
+def export(name: str, out: Path, batch: int) -> None:
     model, weights = load(*VISION[name])
     model = Logits(model).eval()
     dynamic = name.endswith("_dynbatch")
-    x = torch.randn(2 if dynamic else 1, 3, 224, 224)  # torch.export specialises a size of 1
+    x = torch.randn(2 if dynamic else batch, 3, 224, 224)  # torch.export specialises a size of 1
     names = {"input_names": ["pixel_values"], "output_names": ["logits"]}
     axes = {"pixel_values": {0: "batch"}, "logits": {0: "batch"}}
     # dynamo first: the legacy tracer leaves tensors in Swin's attributes, which breaks torch.export.
@@ -96,6 +96,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="output directory")
     parser.add_argument("models", nargs="*", help=f"default: all of {', '.join(NAMES)}")
+    parser.add_argument("--batch", type=int, default=1, help="of the models with fixed shapes")
     args = parser.parse_args()
     if unknown := set(args.models) - set(NAMES):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
@@ -105,7 +106,7 @@ def main() -> None:
             source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
             shutil.copyfile(source, args.out / "minilm.onnx")
         else:
-            export(name, args.out)
+            export(name, args.out, args.batch)
 
 
 if __name__ == "__main__":

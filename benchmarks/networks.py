@@ -1,114 +1,116 @@
-"""Times whole networks beside a peer: compiled functions, and any ONNX files that are named.
-
-Each turn is a new process, so no contender's threads spin during another's turn.
-"""
+"""Time whole networks beside whichever peers are installed, and report each one's peak memory."""
 
 import argparse
-import multiprocessing
-import os
+import resource
+import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
 
+from benchmarks import runtimes
+from benchmarks.process import Process
+from benchmarks.runtimes import Feed, Forms
 from benchmarks.timing import sample, settled
 
 TOKENS = 128
-Forms = list[Callable[[], Any]]
+TOLERANCE = 2e-4
+Loaders = dict[str, Callable[[Path, Feed, int], Forms]]
+PEERS: Loaders = {"onnxruntime": runtimes.onnxruntime_model, "openvino": runtimes.openvino_model}
 
 
-def _feed(path: Path) -> dict[str, np.ndarray]:
+def main() -> None:
+    options = parse_options()
+    print(f"{in_own_process(_cpu_name)}, threads: {options.threads}")
+    for path in options.models:
+        feed = in_own_process(_random_feed, path, options.batch)
+        compare(path.name, path, feed, {"nk": runtimes.our_model, **PEERS}, options)
+    if path := options.resnet:
+        feed = in_own_process(_random_feed, path, options.batch)
+        compare("compiled ResNet-50", path, feed, {"nk": runtimes.our_resnet, **PEERS}, options)
+    if options.attention:
+        feed = {"x": np.random.default_rng(0).standard_normal((64, 49, 96), np.float32)}
+        loaders: Loaders = {"nk": runtimes.our_attention, "torch": runtimes.torch_attention}
+        compare("compiled attention", Path(), feed, loaders, options)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.networks", description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, help="ONNX files")
+    parser.add_argument("--attention", action="store_true", help="a compiled Swin block, against PyTorch")
+    parser.add_argument("--resnet", type=Path, help="the notebook's ResNet-50; the peers run this export")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--batch", type=int, default=1, help="where a model leaves it open (default: 1)")
+    parser.add_argument("--rounds", type=int, default=9, help="turns for each contender (default: 9)")
+    parser.add_argument("--seconds", type=float, default=0.3, help="length of a turn (default: 0.3)")
+    return parser.parse_args()
+
+
+def in_own_process(function: Callable[..., object], *arguments: object) -> Any:
+    """A child's peak memory starts from its parent's, so this process imports no contender."""
+    with closing(Process(1, is_ours=True)) as process:
+        return process.turn(function, *arguments)
+
+
+def compare(title: str, path: Path, feed: Feed, loaders: Loaders, options: argparse.Namespace) -> None:
+    names = [name for name in loaders if name == "nk" or find_spec(name)]
+    with ExitStack() as stack:
+        processes = {
+            n: stack.enter_context(closing(Process(options.threads, is_ours=n == "nk"))) for n in names
+        }
+        results = {n: p.turn(_load, loaders[n], path, feed, options.threads) for n, p in processes.items()}
+        rounds = [
+            {name: process.turn(_measure, options.seconds) for name, process in processes.items()}
+            for _ in range(options.rounds)
+        ]
+        peaks = {name: process.turn(_peak_bytes) for name, process in processes.items()}
+    print(f"\n{title:28}{'ms':>9}{'peak MiB':>10}{'speed':>8}{'by round':>10}{'error':>8}")
+    best = {name: min(times[name] for times in rounds) for name in names}
+    for name in names:
+        error = np.abs(results["nk"] - results[name]).max() / np.abs(results[name]).max()
+        by_round = median(times[name] / times["nk"] for times in rounds)
+        against = f"{best[name] / best['nk']:7.2f}x{by_round:9.2f}x{error:8.0e}" * (name != "nk")
+        print(f"  {name:26}{best[name] * 1e3:9.2f}{peaks[name] / 2**20:10.0f}{against}", flush=True)
+        if not error < TOLERANCE:
+            raise SystemExit("The results differ.")
+
+
+# The rest runs in other processes.
+_forms: Forms = []
+
+
+def _cpu_name() -> str:
+    from numba_kernels.runtime.host import cpu_name
+
+    return cpu_name()
+
+
+def _random_feed(path: Path, batch: int) -> Feed:
     import numba_kernels as nk
 
     rng, feed = np.random.default_rng(0), {}
     for name, shape, dtype in nk.load_onnx(path).inputs:
-        sizes = [
-            size if isinstance(size, int) else TOKENS if axis else 1 for axis, size in enumerate(shape or ())
-        ]
+        sizes = [s if isinstance(s, int) else TOKENS if axis else batch for axis, s in enumerate(shape or ())]
         feed[name] = np.ones(sizes, dtype) if dtype == np.int64 else rng.standard_normal(sizes).astype(dtype)
     return feed
 
 
-def _onnx_forms(path: Path, ours: bool, threads: int) -> Forms:
-    import onnxruntime
-
-    import numba_kernels as nk
-
-    feed, options = _feed(path), onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    model = nk.load_onnx(path) if ours else onnxruntime.InferenceSession(path, options)
-    return [lambda: model.run(None, feed)[0]]
+def _load(loader: Callable[[Path, Feed, int], Forms], path: Path, feed: Feed, threads: int) -> np.ndarray:
+    _forms[:] = loader(path, feed, threads)
+    first, *_ = [np.array(form()) for form in _forms]
+    return first
 
 
-def _attention_forms(ours: bool, threads: int) -> Forms:
-    import numba_kernels as nk
-    from benchmarks import attention
-
-    weights = attention.attention_weights()
-    x = np.random.default_rng(0).standard_normal((64, attention.TOKENS, 96), np.float32)
-    if ours:
-        block = nk.compile(attention.attention_block(weights))
-        return [lambda: block(x)]
-    import torch
-
-    torch.set_num_threads(threads)
-    torch.set_grad_enabled(False)
-    tensor = torch.from_numpy(x)
-    return [lambda block=block: block(tensor) for block in attention.torch_attention_blocks(weights).values()]
+def _measure(seconds: float) -> float:
+    return min(settled(sample(form, seconds)) for form in _forms)
 
 
-def _notebook_resnet_forms(path: Path) -> Forms:
-    import numba_kernels as nk
-    from notebooks import resnet
-
-    network, (x,) = nk.compile(resnet.build_resnet50(resnet.load_tensors())), _feed(path).values()
-    return [lambda: network(x)]
-
-
-def _turn(kind: str, path: Path, ours: bool, threads: int, seconds: float) -> tuple[float, np.ndarray]:
-    if kind == "attention":
-        forms = _attention_forms(ours, threads)
-    else:
-        forms = (
-            _notebook_resnet_forms(path) if kind == "resnet" and ours else _onnx_forms(path, ours, threads)
-        )
-    results = [np.asarray(form()) for form in forms]
-    return min(settled(sample(form, seconds)) for form in forms), results[0]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path, help="ONNX files, each against onnxruntime")
-    parser.add_argument("--attention", action="store_true", help="a compiled Swin block, against PyTorch")
-    parser.add_argument(
-        "--resnet", type=Path, help="the notebook's ResNet-50, against onnxruntime on this export"
-    )
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.6)
-    given = parser.parse_args()
-    os.environ["NUMBA_NUM_THREADS"] = str(given.threads)
-    from numba_kernels.runtime.host import cpu_name
-
-    cases = [("onnx", path) for path in given.models]
-    cases += [("attention", Path())] * given.attention + [("resnet", given.resnet)] * bool(given.resnet)
-    print(f"{cpu_name()}, threads: {given.threads}")
-    print(f"{'milliseconds':40}{'nk':>9}{'peer':>9}{'speed':>8}{'error':>9}")
-    for kind, path in cases:
-        best, results = {True: np.inf, False: np.inf}, {}
-        for ours in (True, False) * given.rounds:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                seconds, results[ours] = process.submit(
-                    _turn, kind, path, ours, given.threads, given.seconds
-                ).result()
-            best[ours] = min(best[ours], seconds)
-        error = np.abs(results[True] - results[False]).max() / np.abs(results[False]).max()
-        times = f"{best[True] * 1e3:9.2f}{best[False] * 1e3:9.2f}{best[False] / best[True]:7.2f}x"
-        print(f"{f'{kind} {path.name}':40}{times}{error:9.0e}", flush=True)
-        if not error < 2e-4:
-            raise SystemExit("the results differ")
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 if __name__ == "__main__":

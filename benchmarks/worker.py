@@ -1,18 +1,12 @@
-"""A contender in a process of its own, which is suspended except during its turn."""
+"""A contender in a process of its own, which times each of its forms of a problem."""
 
-import os
-import signal
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from math import inf
-from multiprocessing import get_context
-from typing import Any, NamedTuple
-from unittest.mock import patch
+from typing import NamedTuple
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.operands import random_operands
 from benchmarks.problems import Problem
+from benchmarks.process import Process
 from benchmarks.reference import check
 from benchmarks.timing import Form, settled
 
@@ -24,39 +18,17 @@ class Timing(NamedTuple):
     form: str
 
 
-class Worker:
-    """Thread pools spin after a call, and would take cores from the next contender if left running."""
-
+class Worker(Process):
     def __init__(self, name: str, threads: int) -> None:
+        super().__init__(threads, is_ours=CONTENDERS[name].is_ours)
         self.name, self._threads = name, threads
-        environment = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-        # In our process BLAS only computes the reference, and must leave no thread spinning.
-        environment["OPENBLAS_NUM_THREADS"] = "1" if CONTENDERS[name].is_ours else str(threads)
-        self._pool = ProcessPoolExecutor(1, get_context("spawn"))
-        with patch.dict(os.environ, environment):
-            self._pid = self._pool.submit(os.getpid).result()
 
     def prepare(self, problem: Problem, checked: bool) -> None:
-        self._turn(_prepare, self.name, problem, self._threads, checked)
+        self.turn(_prepare, self.name, problem, self._threads, checked)
 
     def measure(self, seconds: float) -> Timing:
         """Give each form a turn, and return the best timing of this problem so far."""
-        return self._turn(_measure, seconds)
-
-    def close(self) -> None:
-        self._signal(signal.SIGCONT)
-        self._pool.shutdown(cancel_futures=True)
-
-    def _turn(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        self._signal(signal.SIGCONT)
-        try:
-            return self._pool.submit(function, *arguments).result()
-        finally:
-            self._signal(signal.SIGSTOP)
-
-    def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):  # the pool reports a crash
-            os.kill(self._pid, number)
+        return self.turn(_measure, seconds)
 
 
 # The rest runs in the worker's process.

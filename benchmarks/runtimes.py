@@ -1,0 +1,73 @@
+"""How each contender runs a whole network, at its best settings. Each imports only its own library."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Feed = dict[str, np.ndarray]
+Forms = list[Callable[[], Any]]
+"""The fastest counts."""
+
+
+def our_model(path: Path, feed: Feed, threads: int) -> Forms:
+    import numba_kernels as nk
+
+    model = nk.load_onnx(path)
+    return [lambda: model.run(None, feed)[0]]
+
+
+def onnxruntime_model(path: Path, feed: Feed, threads: int) -> Forms:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # The sizes of MiniLM's and the exporters' symbols, which let it fold shapes and plan its memory.
+    sizes = next(iter(feed.values())).shape
+    for symbol, size in (("batch", sizes[0]), ("batch_size", sizes[0]), ("sequence_length", sizes[1])):
+        options.add_free_dimension_override_by_name(symbol, size)
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return [lambda: session.run(None, feed)[0]]
+
+
+def openvino_model(path: Path, feed: Feed, threads: int) -> Forms:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: array.shape for name, array in feed.items()})
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return [lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]]
+
+
+def our_resnet(path: Path, feed: Feed, threads: int) -> Forms:
+    import numba_kernels as nk
+    from notebooks import resnet
+
+    network = nk.compile(resnet.build_resnet50(resnet.load_tensors()))
+    return [lambda: network(*feed.values())]
+
+
+def our_attention(path: Path, feed: Feed, threads: int) -> Forms:
+    import numba_kernels as nk
+    from benchmarks import attention
+
+    block = nk.compile(attention.attention_block(attention.attention_weights()))
+    return [lambda: block(feed["x"])]
+
+
+def torch_attention(path: Path, feed: Feed, threads: int) -> Forms:
+    import torch
+
+    from benchmarks import attention
+
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    x, blocks = torch.from_numpy(feed["x"]), attention.torch_attention_blocks(attention.attention_weights())
+    return [lambda block=block: block(x) for block in blocks.values()]
