@@ -54,12 +54,15 @@ def _add_model_arguments(command: argparse.ArgumentParser, optional: bool) -> No
     )
 
 
-def _run_model(given: argparse.Namespace) -> str:
+def _run_command(given: argparse.Namespace) -> None:
+    if not given.model:
+        return print(warm_up.fill_cache(None))
     from numba_kernels.onnx.trial import first_run
 
     model, feed = first_run(given.model, given.inputs, given.precision, given.threads, dict(given.size))
-    inputs = [f"{port.name}: {feed[port.name].dtype}{feed[port.name].shape}" for port in model.inputs]
-    return "\n".join([*inputs, str(model.profile(**feed))] if given.command == "profile" else inputs)
+    for port in model.inputs:
+        print(f"{port.name}: {feed[port.name].dtype}{feed[port.name].shape}")
+    print(model.profile(**feed) if given.command == "profile" else warm_up.fill_cache(model.graph(**feed)))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -68,10 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if given.command is None:
         return self_check.run()
     try:
-        if given.model:
-            print(_run_model(given))
-        if given.command == "warm":
-            print(warm_up.fill_cache(common_kernels=not given.model))
+        _run_command(given)
     except ModuleNotFoundError as error:
         parser.exit(1, f'error: {error}. Install the "onnx" extra.\n')
     except (OSError, ValueError, TypeError, NotImplementedError) as error:

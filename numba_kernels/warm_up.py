@@ -1,10 +1,19 @@
 """Fills the JIT cache ahead of time, as a container build would."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import numba_kernels as nk
+from numba_kernels.graph.ir import Graph
+from numba_kernels.graph.schedule import Schedule
 from numba_kernels.kernels.registry import parallel_kernel_for
+from numba_kernels.kernels.step import Step
+from numba_kernels.ops.dispatch import current_target, using
 from numba_kernels.runtime import cache, threads
+
+# A build may have fewer cores than the machines that run its result, and plans depend on their number.
+_CORE_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 
 def _ones(*shape: int) -> np.ndarray:
@@ -38,11 +47,20 @@ def _run_common_kernels() -> None:
         nk.Linear(_ones(96, 96), activation="gelu")(x)
 
 
-def fill_cache(common_kernels: bool) -> str:
-    """Returns a line that says where the cache is, or raises OSError if it could not be written."""
-    if common_kernels:
+def _compile_for_other_machines(graph: Graph) -> None:
+    for cores in _CORE_COUNTS:
+        with using(replace(current_target(), cores=cores)):
+            for plan in {id(call.plan): call.plan for call in Schedule(graph).calls}.values():
+                for program in (plan.program, *(packing.program for packing in plan.packings)):
+                    Step(program)
+
+
+def fill_cache(graph: Graph | None) -> str:
+    """For a graph, or else with the common kernels. Says where the cache is, or raises OSError."""
+    if graph:
+        _compile_for_other_machines(graph)
+    else:
         _run_common_kernels()
-    # A build may have fewer cores than the machines that run its result.
     threads.start_pool()
     for family in ("convolution", "elementwise", "matmul"):
         parallel_kernel_for(family)

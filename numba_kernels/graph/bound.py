@@ -1,6 +1,7 @@
 """`bind`: one planned call, as an object that a user's own `@njit` function can call."""
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from numba_kernels.graph.passes import optimise, passes_for
 from numba_kernels.graph.tracer import trace
 from numba_kernels.kernels import from_njit
 from numba_kernels.ops import intake
+from numba_kernels.ops.activations import prelu
 from numba_kernels.ops.blocked import Blocked
 
-_OPERAND_KEYWORDS = ("x", "y", "a", "b", "weight", "bias", "residual")
+_OPERAND_KEYWORDS = ("x", "y", "a", "b", "weight", "bias", "residual", "grad")
+_OPTIONS_GIVEN_AS_LISTS = {"axis", "axes", "shape", "kernel_size"}
 
 
 class BoundStep:
@@ -48,6 +51,15 @@ class BoundStep:
         raise TypeError("a step holds addresses, so it cannot be pickled or copied; call bind again instead.")
 
 
+def _is_operand(function: Callable[..., Any], argument: int | str) -> bool:
+    """Whether the array at this position or keyword is passed to the step, rather than fixed as an option."""
+    if isinstance(argument, str):
+        return argument in _OPERAND_KEYWORDS or (argument == "alpha" and function is prelu)
+    if not getattr(function, "__module__", "").startswith("numba_kernels.ops"):
+        return True
+    return not set(list(signature(function).parameters)[argument : argument + 1]) & _OPTIONS_GIVEN_AS_LISTS
+
+
 def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundStep:
     """Plan `function(*args, **kwargs)` now, to be called later from Python or from inside `@njit`.
 
@@ -55,14 +67,14 @@ def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundSte
     `out` overlaps none. Python scalars, options and a layer's weights are fixed. Inside `@njit` it runs
     serially, with scratch of its own, so it is safe in `prange`.
     """
-    if "out" in kwargs:
+    if kwargs.pop("out", None) is not None:
         raise TypeError("bind: out is passed to the step, not to bind.")
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     arrays = {}
     for name, value in given.items():
         if isinstance(value, Blocked):
             raise TypeError("bind: a Blocked cannot be passed to @njit code; bind plain arrays.")
-        if (isinstance(name, int) or name in _OPERAND_KEYWORDS) and isinstance(value, np.ndarray | list):
+        if isinstance(value, np.ndarray | list) and _is_operand(function, name):
             arrays[name] = intake.as_array("bind", f"argument {name}", value)
 
     def call(*stand_ins: Any) -> Any:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 from numba import literal_unroll, types
-from numba.core.imputils import lower_builtin, lower_constant
+from numba.core.cgutils import create_struct_proxy
+from numba.core.imputils import impl_ret_borrowed, lower_builtin, lower_constant
 from numba.core.typing.templates import signature
 from numba.extending import (
     NativeValue,
+    box,
     intrinsic,
     models,
     overload,
@@ -23,6 +25,7 @@ from numba.np.numpy_support import as_dtype
 
 from numba_kernels.kernels.registry import code_for
 from numba_kernels.kernels.step import Step
+from numba_kernels.runtime.cache import symbol_for
 from numba_kernels.simd.bridge import cast_to, invoke, pointer_at
 from shapes.plan import FIRST_INPUT, LINE_BYTES, RESULT, SCRATCH, spec
 
@@ -53,7 +56,8 @@ def make_table(
 
 class StepType(types.Callable):
     def __init__(self) -> None:
-        super().__init__("numba_kernels.Step")
+        # Named by our sources, so that a user's `cache=True` function compiles again after an upgrade.
+        super().__init__(f"numba_kernels.Step[{symbol_for('step')}]")
 
     def get_call_type(self, context: Any, arguments: Any, keywords: Any) -> Any:
         return None if keywords else signature(types.none, *map(types.unliteral, arguments), recvr=self)
@@ -69,30 +73,55 @@ STEP_TYPE = StepType()
 
 
 @register_model(StepType)
-class _StepModel(models.PrimitiveModel):
+class _StepModel(models.StructModel):
+    """`owner` counts references to the Python `object`, as an array's does. A frozen step has none."""
+
     def __init__(self, manager: Any, numba_type: StepType) -> None:
-        super().__init__(manager, numba_type, manager.lookup(types.intp).get_value_type())
+        members = (
+            ("owner", types.MemInfoPointer(types.voidptr)),
+            ("object", types.intp),
+            ("table", types.intp),
+        )
+        super().__init__(manager, numba_type, members)
 
 
 @unbox(StepType)
 def _unbox(numba_type: StepType, step: Any, boxing: Any) -> NativeValue:
+    native = create_struct_proxy(numba_type)(boxing.context, boxing.builder)
     number = boxing.pyapi.object_getattr_string(step, "_address")
-    address = boxing.pyapi.number_as_ssize_t(number)
+    native.table = boxing.pyapi.number_as_ssize_t(number)
     boxing.pyapi.decref(number)
-    return NativeValue(address, is_error=boxing.pyapi.c_api_error())
+    native.object = boxing.builder.ptrtoint(step, native.object.type)
+    native.owner = boxing.pyapi.nrt_meminfo_new_from_pyobject(native.owner, step)
+    return NativeValue(native._getvalue(), is_error=boxing.pyapi.c_api_error())
+
+
+@box(StepType)
+def _box(numba_type: StepType, value: Any, boxing: Any) -> Any:
+    native = create_struct_proxy(numba_type)(boxing.context, boxing.builder, value)
+    step = boxing.builder.inttoptr(native.object, boxing.pyapi.pyobj)
+    boxing.pyapi.incref(step)
+    boxing.context.nrt.decref(boxing.builder, numba_type, value)
+    return step
 
 
 @lower_constant(StepType)
 def _freeze(context: Any, builder: Any, numba_type: StepType, step: Any) -> Any:
     """For a global or closed-over step. A dynamic address keeps the user's code out of their cache."""
     _frozen_into_code.append(step)
-    pointer = context.add_dynamic_addr(builder, step._address, info="numba_kernels.Step")
-    return builder.ptrtoint(pointer, context.get_value_type(types.intp))
+    native = create_struct_proxy(numba_type)(context, builder)
+    for member, address in (("object", id(step)), ("table", step._address)):
+        pointer = context.add_dynamic_addr(builder, address, info="numba_kernels.Step")
+        setattr(native, member, builder.ptrtoint(pointer, native.table.type))
+    return native._getvalue()
 
 
 @intrinsic
 def _address_of(typing: Any, step: Any) -> Any:
-    return types.intp(step), lambda context, builder, call, values: values[0]
+    def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        return create_struct_proxy(step)(context, builder, values[0]).table
+
+    return types.intp(step), lower
 
 
 def _span(array: Any, table: Any, at: int) -> Any:
@@ -160,7 +189,7 @@ def _call(step: Any, arrays: Any) -> None:
     scratch = np.empty(table[_SCRATCH_BYTES] + LINE_BYTES, np.uint8)
     found[SCRATCH] = (np.intp(scratch.ctypes.data) + LINE_BYTES - 1) & -LINE_BYTES
     invoke(table[_CODE], table[_RECORD], np.intp(found.ctypes.data))
-    _keep_alive((found, scratch, arrays))
+    _keep_alive((found, scratch, arrays, step))
 
 
 def _check(step: Any, arrays: Any) -> None:
@@ -188,7 +217,10 @@ register_model(_CheckType)(_StepModel)
 
 @intrinsic
 def _as_check(typing: Any, step: Any) -> Any:
-    return signature(_CHECK_TYPE, step), lambda context, builder, call, values: values[0]
+    def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        return impl_ret_borrowed(context, builder, _CHECK_TYPE, values[0])
+
+    return signature(_CHECK_TYPE, step), lower
 
 
 @overload_attribute(StepType, "check", strict=False)

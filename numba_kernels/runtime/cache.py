@@ -32,15 +32,15 @@ def _digest(data: bytes) -> bytes:
 
 _ROOTS = Path(__file__).parents[1], Path(shapes.__file__).parent
 _SOURCES = [path for root in _ROOTS for path in sorted(root.rglob("*.py"))]
-# Taken at import, so that it is of the code that is running.
+
+
+def _stamps() -> list[tuple[int, int]]:
+    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, _SOURCES)]
+
+
+# Taken at import, so that they are of the code that is running.
+_SOURCE_STAMPS = _stamps()
 _SOURCE_DIGESTS = [_digest(path.read_bytes()) for path in _SOURCES]
-
-
-def _sources_are_unchanged() -> bool:
-    """After an upgrade under a running process, a module that it imports late may be of either version."""
-    return all(
-        _digest(path.read_bytes()) == known for path, known in zip(_SOURCES, _SOURCE_DIGESTS, strict=True)
-    )
 
 
 @cache
@@ -60,6 +60,8 @@ def folder() -> Path:
 
 
 def load(symbol: str) -> bytes | None:
+    if not _SOURCES:
+        return None
     try:
         data = (folder() / symbol).read_bytes()
     except OSError:
@@ -71,7 +73,10 @@ def load(symbol: str) -> bytes | None:
 def save(symbol: str, code: bytes) -> None:
     unfinished = folder() / f"{symbol}.{uuid.uuid4().hex}"
     try:
-        if not _sources_are_unchanged():
+        if not _SOURCES:
+            raise OSError("without source files, as in a zip, one version cannot be told from another")
+        # After an upgrade under a running process, a module that it imports late may be of either version.
+        if _stamps() != _SOURCE_STAMPS:
             return
         unfinished.parent.mkdir(parents=True, exist_ok=True)
         unfinished.write_bytes(_digest(symbol.encode() + code) + code)

@@ -1,10 +1,12 @@
 """Steps inside a user's own @njit code."""
 
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
-from numba import njit, prange
+from numba import njit, prange, typed
 
 import numba_kernels as nk
 from tests.support.checks import assert_same
@@ -50,6 +52,7 @@ IMAGE, FILTERS = normal(1, 16, 12, 12), normal(16, 16, 3, 3)
         (nk.conv2d, (IMAGE, FILTERS, np.arange(16.0)), {"padding": [1, 1]}),
         (nk.Conv2d(FILTERS, normal(16), padding=1), (IMAGE,), {}),
         (nk.Linear(normal(9, 7)), (A,), {}),
+        (nk.relu, (A,), {"out": None}),
     ],
 )
 def test_a_step_gives_what_the_call_gives(function, arrays, options):
@@ -66,6 +69,33 @@ def test_arrays_passed_by_keyword_are_arguments_and_scalars_are_fixed():
     assert_same(out, nk.matmul(A, B, residual=residual))
     call_1(nk.bind(nk.multiply, A, 0.5), A, out := np.empty_like(A))
     assert_same(out, A * 0.5)
+
+
+def test_slopes_are_an_argument_and_a_list_of_axes_is_not():
+    slopes, out = normal(2), np.empty_like(A)
+    call_2(nk.bind(nk.prelu, A, alpha=slopes * 0), A, slopes, out)
+    assert_same(out, nk.prelu(A, slopes))
+    call_1(nk.bind(nk.max, A, [0, 1]), A, out[0, 0])
+    assert_same(out[0, 0], A.max((0, 1)))
+
+
+def test_a_step_lives_as_long_as_compiled_code_holds_it():
+    @njit(nogil=True)
+    def run_all(steps, x, outs):
+        for i, step in enumerate(steps):
+            step.check(x, outs[i])
+            step(x, outs[i])
+        return steps[0]
+
+    weights, x, outs = normal(2, 64, 64), normal(8, 64), np.empty((2, 8, 64), np.float32)
+    steps = typed.List([nk.bind(nk.Linear(weight), x) for weight in weights])
+    gc.collect()
+    first = weakref.ref(run_all(steps, x, outs))
+    assert_same(outs, np.stack([nk.Linear(weight)(x) for weight in weights]))
+    assert first() is steps[0]
+    del steps
+    gc.collect()
+    assert first() is None
 
 
 def test_in_prange_as_an_argument_and_closed_over():
@@ -85,7 +115,7 @@ def test_in_prange_as_an_argument_and_closed_over():
 
 
 SQUARE = normal(4, 4)
-FROZEN = SQUARE.copy()
+TALL, FROZEN = normal(8, 4), SQUARE.copy()
 FROZEN.flags.writeable = False
 
 
@@ -101,6 +131,7 @@ FROZEN.flags.writeable = False
         (SQUARE, 2.0, None),
         (SQUARE, SQUARE + 1, SQUARE),
         (SQUARE, SQUARE, FROZEN),
+        (SQUARE, TALL[:4], TALL[3:7]),
     ],
 )
 def test_anything_else_is_refused_with_nothing_written(call, arrays):

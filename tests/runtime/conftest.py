@@ -23,8 +23,8 @@ def run(tmp_path_factory):
     """Runs a script on two threads of a threading layer."""
     folder = tmp_path_factory.mktemp("cache")
 
-    def with_two_threads(script, layer="default", prelude=True):
-        environment = {"NUMBA_NUM_THREADS": 2, "NUMBA_THREADING_LAYER": layer}
+    def with_two_threads(script, layer="default", prelude=True, **settings):
+        environment = {"NUMBA_NUM_THREADS": 2, "NUMBA_THREADING_LAYER": layer, **settings}
         if prelude:
             return run_with_cache(folder, script, **environment)
         return run_python(script, NUMBA_CACHE_DIR=folder, **environment)

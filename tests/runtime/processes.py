@@ -20,7 +20,7 @@ def check_add(size=40):
 """
 
 
-def run_python(script, **environment):
+def run_python(script, timeout=300, **environment):
     """What the script prints. It must exit cleanly."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     done = subprocess.run(
@@ -29,7 +29,7 @@ def run_python(script, **environment):
         env=inherited | {name: str(value) for name, value in environment.items()},
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=timeout,
     )
     assert done.returncode == 0, f"exit code {done.returncode}\n{done.stderr}"
     return done.stdout.strip()

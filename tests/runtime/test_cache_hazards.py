@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.runtime.processes import compilations_for_add, run_python, run_with_cache
@@ -58,20 +59,63 @@ def test_the_disk_is_full(tmp_path):
     assert not list(tmp_path.rglob("nk_*"))
 
 
-def test_an_upgrade_never_runs_the_old_code(tmp_path, warm_cache):
+def copy_of_the_package(folder, **edits):
+    """`edits` gives (old, new) for modules of `numba_kernels.kernels`."""
     for package in ("numba_kernels", "shapes"):
-        shutil.copytree(ROOT / package, tmp_path / "upgraded" / package)
-    formulas = tmp_path / "upgraded/numba_kernels/kernels/formulas.py"
-    formulas.write_text(formulas.read_text().replace('"add": operator.add', '"add": operator.mul'))
+        shutil.copytree(ROOT / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
+    for module, (old, new) in edits.items():
+        path = folder / f"numba_kernels/kernels/{module}.py"
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+    return folder
+
+
+def three_plus_three(location, cache):
     script = f"""
         import sys
-        sys.path.insert(0, {str(tmp_path / "upgraded")!r})
+        sys.path.insert(0, {str(location)!r})
         import numpy as np, numba_kernels as nk
         x = np.full(40, 3, np.float32)
         print(nk.add(x, x)[0])
     """
-    assert run_python(script, NUMBA_CACHE_DIR=warm_cache) == "9.0"
+    return run_python(script, NUMBA_CACHE_DIR=cache)
+
+
+ADD_MULTIPLIES = '"add": operator.add', '"add": operator.mul'
+
+
+def test_an_upgrade_never_runs_the_old_code(tmp_path, warm_cache):
+    assert (
+        three_plus_three(copy_of_the_package(tmp_path / "new", formulas=ADD_MULTIPLIES), warm_cache) == "9.0"
+    )
     assert compilations_for_add(warm_cache) == 0
+
+
+def test_nor_does_the_upgrade_of_a_zip(tmp_path):
+    for edits, expected in (({}, "6.0"), ({"formulas": ADD_MULTIPLIES}, "9.0")):
+        archive = shutil.make_archive(
+            tmp_path / expected, "zip", copy_of_the_package(tmp_path / expected, **edits)
+        )
+        assert three_plus_three(archive, tmp_path / "cache") == expected
+
+
+def test_a_users_cached_function_compiles_again_after_an_upgrade(tmp_path, warm_cache):
+    (tmp_path / "users.py").write_text("import numba\n@numba.njit(cache=True)\ndef call(f, x, y): f(x, y)")
+    upgraded = copy_of_the_package(tmp_path / "new", from_njit=("= range(6)", "= range(0, 6)"))
+
+    def cache_hits(package):
+        script = f"""
+            import sys
+            sys.path[:0] = {str(package)!r}, {str(tmp_path)!r}
+            import numpy as np, numba_kernels as nk, users
+            x, y = np.ones((2, 40), np.float32)
+            users.call(nk.bind(nk.add, x, 2.0), x, y)
+            assert (y == 3).all()
+            print(sum(users.call.stats.cache_hits.values()))
+        """
+        return run_python(script, NUMBA_CACHE_DIR=warm_cache)
+
+    assert [cache_hits(package) for package in (ROOT, ROOT, upgraded)] == ["0", "1", "0"]
 
 
 def warm(folder, *arguments):
@@ -88,6 +132,26 @@ def test_a_model_compiles_nothing_after_warm(tmp_path):
     assert "holds" in warm(tmp_path / "cache", path, "--size", "n=100")
     script = f"nk.load_onnx({str(path)!r})(np.ones(2**18, np.float32)); print(compiled)"
     assert run_with_cache(tmp_path / "cache", script, NUMBA_NUM_THREADS=2) == "[]"
+
+
+@pytest.mark.slow
+def test_warm_covers_machines_with_more_cores(tmp_path):
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, (1, 64, 14, 14)) for name in "xy")
+    weight = numpy_helper.from_array(np.ones((64, 64, 3, 3), np.float32), "w")
+    graph = helper.make_graph(
+        [helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)], "g", [x], [y], [weight]
+    )
+    save(helper.make_model(graph), path := tmp_path / "model.onnx")
+    warm(tmp_path, path)
+    script = f"""
+        import os
+        os.cpu_count = lambda: 32
+        nk.load_onnx({str(path)!r})(np.ones((1, 64, 14, 14), np.float32))
+        print(compiled)
+    """
+    assert run_with_cache(tmp_path, script) == "[]"
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 
 import numba_kernels as nk
 from tests.support.checks import assert_same
@@ -29,12 +30,20 @@ def die_once(batch, marker, block_id=None):
     return batch
 
 
-def test_each_worker_packs_once_and_the_job_survives_the_loss_of_one(tmp_path):
+def as_model(weight):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "xy")
+    nodes = [helper.make_node("Gemm", ["x", "w"], ["y"], transB=1)]
+    graph = helper.make_graph(nodes, "g", [x], [y], [numpy_helper.from_array(weight, "w")])
+    return nk.load_onnx(helper.make_model(graph))
+
+
+@pytest.mark.parametrize("make", [nk.Linear, as_model])
+def test_each_worker_packs_once_and_the_job_survives_the_loss_of_one(tmp_path, make):
     import dask.array
 
     rng = np.random.default_rng(0)
     layer, rows = (
-        nk.Linear(rng.standard_normal((32, 48), np.float32)),
+        make(rng.standard_normal((32, 48), np.float32)),
         rng.standard_normal((640, 48), np.float32),
     )
     expected = np.concatenate([layer(batch) for batch in np.split(rows, 16)])

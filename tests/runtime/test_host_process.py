@@ -92,6 +92,46 @@ def test_a_kernel_releases_the_gil(run, layer):
     assert run(script, layer) == "[1]"
 
 
+def test_beside_a_users_own_parallel_loop_in_another_thread(run):
+    script = """
+        import threading, numba
+
+        @numba.njit(parallel=True, nogil=True)
+        def total(x):
+            return x.sum()
+
+        x = np.ones(2**18)
+        total(x)
+        # This layer aborts on any two launches at once, whoever makes them.
+        if numba.threading_layer() != "workqueue":
+            thread = threading.Thread(target=lambda: [total(x) for _ in range(200)])
+            thread.start()
+            for _ in range(200):
+                check_add(2**18)
+            thread.join()
+        print(total(x))
+    """
+    assert float(run(script, OMP_WAIT_POLICY="passive")) == 2**18
+
+
+def test_nothing_assumes_linux(run):
+    script = """
+        import os, sys
+
+        def refuse(event, arguments):
+            if event == "open" and str(arguments[0]).startswith(("/proc", "/sys")):
+                raise PermissionError(arguments[0])
+
+        import numba, numpy as np
+        sys.addaudithook(refuse)
+        for name in ("fork", "register_at_fork", "sched_getaffinity"):
+            vars(os).pop(name, None)
+        import numba_kernels as nk
+        print(nk.add(np.ones(40, np.float32), 1).sum())
+    """
+    assert run(script, prelude=False) == "80.0"
+
+
 @pytest.mark.peer
 @needs_torch
 @every_layer

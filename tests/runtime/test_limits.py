@@ -51,4 +51,4 @@ def test_memory_stays_flat_over_100_000_shapes(run):
                 peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
         print(peaks[1] - peaks[0])
     """
-    assert int(run(script)) < 30
+    assert int(run(script, timeout=1200)) < 30

@@ -1,26 +1,37 @@
 """The portable form of the code, which a modern host would never run."""
 
+import pickle
+
+import numpy as np
+
+import numba_kernels as nk
+from numba_kernels.ops.dispatch import using
+from shapes.target import AVX512
 from tests.runtime.processes import run_with_cache
+from tests.support import data
 
 
-def test_convolution_and_float16_without_any_extension(warm_cache):
+def test_each_family_without_any_extension(warm_cache):
     script = """
+        import pytest
         from numba_kernels.runtime.host import host_target
-        from tests.support import data, reference
-        from tests.support.checks import assert_same
 
         check_add()
         assert compiled, "the host's code was taken from the cache"
-
-        rng = np.random.default_rng(0)
-        x, weight = data.integers(rng, (1, 19, 7, 9)), data.integers(rng, (32, 19, 3, 3))
-        expected = reference.conv2d(x, weight, padding=1).astype(np.float32)
-        assert_same(nk.conv2d(x, weight, padding=1, algorithm="direct"), expected)
-
-        halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-        for factor in np.float16([1, 1.5, 0.5, 1 + 2**-10]):  # ties, subnormals and overflow
-            with np.errstate(all="ignore"):
-                assert_same(nk.multiply(halves, factor), halves * factor)
-        print(host_target())
+        assert host_target().name in ("sse2", "neon")
+        print(int(pytest.main(["-p", "no:cacheprovider", "tests/ops/contract/test_each_family.py"])))
     """
-    assert run_with_cache(warm_cache, script, NUMBA_CPU_NAME="generic") in ("sse2", "neon")
+    assert run_with_cache(warm_cache, script, NUMBA_CPU_NAME="generic").splitlines()[-1] == "0"
+
+
+def test_a_layer_used_under_one_target_opens_under_another(tmp_path):
+    rng = np.random.default_rng(0)
+    layer, x = nk.Linear(data.integers(rng, (70, 19))), data.integers(rng, (9, 19))
+    with using(AVX512):
+        (tmp_path / "stored").write_bytes(pickle.dumps((layer, x, layer(x))))
+    script = f"""
+        import pickle
+        layer, x, expected = pickle.load(open({str(tmp_path / "stored")!r}, "rb"))
+        print(np.array_equal(layer(x), expected))
+    """
+    assert run_with_cache(tmp_path, script, NUMBA_CPU_NAME="generic") == "True"

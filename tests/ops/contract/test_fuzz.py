@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import numba_kernels as nk
 from numba_kernels.runtime import memory
+from shapes import errors
 from tests.support import reference
 from tests.support.checks import assert_close
 from tests.support.memory import any_view, blank, guarded
@@ -19,7 +20,7 @@ HOSTILE = st.sampled_from(
 )
 SIZES = st.sampled_from([1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 15, 16, 17, 33, 0])
 SHAPES = st.lists(SIZES, max_size=4).map(tuple)
-MOST_ELEMENTS = 10**6
+ACTIVATIONS = st.sampled_from([None, None, "relu", ("leaky_relu", 0.5)])
 
 
 class Call:
@@ -72,16 +73,66 @@ def softmax(call):
     )
 
 
+def layer_norm(call):
+    x = call.array((*call.draw(SHAPES)[:2], call.draw(SIZES)))
+    arrays = x, call.broadcasting(x.shape[-1:]), call.broadcasting(x.shape[-1:])
+    eps = call.option(st.just(0.5))
+    return nk.layer_norm, arrays, {"eps": eps}, lambda: reference.layer_norm(*arrays, eps=eps)
+
+
+def movement(call):
+    shape = (call.draw(SIZES), *call.draw(SHAPES)[:2])
+    name, arrays = (
+        call.draw(st.sampled_from(["stack", "concatenate"])),
+        (call.array(shape), call.array(shape)),
+    )
+    axis = call.option(st.integers(-len(shape), len(shape) - 1))
+    return (
+        lambda *parts, **options: getattr(nk, name)(parts, **options),
+        arrays,
+        {"axis": axis},
+        lambda: getattr(np, name)(arrays, axis),
+    )
+
+
 def matmul(call):
     batch, (m, k, n) = call.draw(SHAPES)[:2], call.draw(st.tuples(SIZES, SIZES, SIZES))
-    a, b = call.array((*batch, m, k)), call.array((*batch[call.rng.integers(len(batch) + 1) :], k, n))
-    residual = call.broadcasting((*batch, m, n))
-    return (
-        lambda a, b, r, **out: nk.matmul(a, b, residual=r, **out),
-        (a, b, residual),
-        {},
-        lambda: a @ b + residual,
+    options = {name: call.option(st.booleans()) for name in ("transpose_a", "transpose_b")}
+    a = call.array((*batch, *((k, m) if options["transpose_a"] else (m, k))))
+    b = call.array(
+        (*batch[call.rng.integers(len(batch) + 1) :], *((n, k) if options["transpose_b"] else (k, n)))
     )
+    residual, options["activation"] = call.broadcasting((*batch, m, n)), call.option(ACTIVATIONS)
+    return (
+        lambda a, b, r, **options: nk.matmul(a, b, residual=r, **options),
+        (a, b, residual),
+        options,
+        lambda: reference.matmul(a, b, residual=residual, **options),
+    )
+
+
+def linear(call):
+    rows, (k, n) = call.draw(SHAPES)[:2], call.draw(st.tuples(SIZES, SIZES))
+    x, weight, bias = call.array((*rows, k)), call.array((n, k)), call.broadcasting((n,))
+    return (
+        lambda x, weight, bias, **out: nk.Linear(weight, bias)(x, **out),
+        (x, weight, bias),
+        {},
+        lambda: x @ weight.T + bias,
+    )
+
+
+def _as_layer(x, weight, bias, out=None, **options):
+    return nk.Conv2d(weight, bias, **options)(x, out=out)
+
+
+def _blocked(x, *others, out=None, **options):
+    return nk.from_blocked(nk.conv2d(nk.to_blocked(x), *others, **options), out=out)
+
+
+def _channels_last(x, *others, out=None, **options):
+    result = nk.conv2d(nk.transpose(x, (0, 2, 3, 1)), *others, layout="NHWC", **options)
+    return nk.add(result.transpose(0, 3, 1, 2), 0, out=out)
 
 
 def convolution(call):
@@ -89,12 +140,16 @@ def convolution(call):
         st.tuples(st.sampled_from([1, 1, 2, 17]), *[st.sampled_from([1, 2, 5, 16])] * 2)
     )
     x = call.array((call.draw(st.integers(0, 2)), groups * channels, call.draw(SIZES), call.draw(SIZES)))
-    weight = call.array(
-        (groups * filters, channels, *call.draw(st.tuples(*[st.sampled_from([1, 2, 3, 3])] * 2)))
+    kernel = call.draw(st.tuples(*[st.sampled_from([1, 2, 3, 3])] * 2))
+    arrays = x, call.array((groups * filters, channels, *kernel)), call.array((groups * filters,))
+    geometry = {"stride": call.pair(1, 3), "padding": call.pair(0, 9), "dilation": call.pair(1, 2)}
+    geometry["groups"], activation = call.option(st.just(groups)), call.option(ACTIVATIONS)
+    return (
+        call.draw(st.sampled_from([nk.conv2d, _as_layer, _blocked, _channels_last])),
+        arrays,
+        {**geometry, "activation": activation},
+        lambda: reference.activate(reference.conv2d(*arrays, **geometry), activation),
     )
-    options = {"stride": call.pair(1, 3), "padding": call.pair(0, 9), "dilation": call.pair(1, 2)}
-    options["groups"] = call.option(st.just(groups))
-    return nk.conv2d, (x, weight), options, lambda: reference.conv2d(x, weight, **options)
 
 
 def pooling(call):
@@ -119,27 +174,36 @@ def draw_out(call, arrays, shape):
     return blank(np.empty(call.draw(SHAPES), call.draw(st.sampled_from(["f4", "f8", "u1"]))))
 
 
-def check_one_call(data):
-    call = Call(data)
-    family = data.draw(st.sampled_from([elementwise, reduction, softmax, matmul, convolution, pooling]))
-    function, arrays, options, expect = family(call)
-    try:
-        shape = nk.explain(function, *arrays, **options).out_shape if family is not matmul else expect().shape
-    except (ValueError, TypeError):
-        shape = ()
-    if np.prod(shape, dtype=float) > MOST_ELEMENTS:
-        return
-    out = draw_out(call, arrays, shape)
-    before = [np.array(array) for array in (*arrays, out) if array is not None]
-    # Sizes like a padding of 10**9 are too large for the reference, though the result may be small.
-    checkable = all(
-        np.ndim(v) > 0 or not isinstance(v, int) or abs(v) < 100 for v in options.values() if v != ((1,), 2.0)
-    )
+FAMILIES = [
+    elementwise,
+    reduction,
+    softmax,
+    layer_norm,
+    movement,
+    matmul,
+    linear,
+    *[convolution] * 2,
+    pooling,
+]
+
+
+def expected_result(expect, options):
+    """None where the reference refuses, or could not afford a size such as a padding of 10**9."""
+    if any(isinstance(value, int) and abs(value) > 100 for value in options.values()):
+        return None
     try:
         with np.errstate(all="ignore"):
-            expected = np.asarray(expect(), np.float32) if checkable else None
+            return np.asarray(expect(), np.float32)
     except Exception:
-        expected = None
+        return None
+
+
+def check_one_call(data):
+    call = Call(data)
+    function, arrays, options, expect = data.draw(st.sampled_from(FAMILIES))(call)
+    expected = expected_result(expect, options)
+    out = draw_out(call, arrays, () if expected is None else expected.shape)
+    before = [np.array(array) for array in (*arrays, out) if array is not None]
     try:
         result = function(*arrays, **options, out=out)
     except (ValueError, TypeError) as error:
@@ -157,6 +221,8 @@ def check_one_call(data):
 def guarded_scratch(monkeypatch):
     monkeypatch.setattr(memory, "borrow_scratch", lambda count: guarded(np.empty(count, np.uint8)))
     monkeypatch.setattr(memory, "give_back", lambda scratch: None)
+    # A hostile padding can make a result that is legal, and still far too large for a test.
+    monkeypatch.setattr(errors, "MAX_BYTES", 2**28)
 
 
 @pytest.mark.parametrize(
