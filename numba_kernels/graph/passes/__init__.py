@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.passes.absorb_moves import absorb_moves
 from numba_kernels.graph.passes.bfloat16 import lower_to_bfloat16
+from numba_kernels.graph.passes.channels_last import turn_channels_last
 from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
 from numba_kernels.graph.passes.fold_constants import fold_constants
 from numba_kernels.graph.passes.fuse_epilogues import fuse_epilogues
+from numba_kernels.graph.passes.gather_rows import gather_rows
 from numba_kernels.graph.passes.layout import keep_blocked
 from numba_kernels.graph.passes.no_ops import drop_no_ops
 from numba_kernels.graph.passes.recognise import recognise_patterns
@@ -22,6 +24,8 @@ PASSES: tuple[Pass, ...] = (
     drop_repeats,
     recognise_patterns,
     drop_dead_nodes,
+    turn_channels_last,
+    gather_rows,
     fuse_epilogues,
     absorb_moves,
     lower_to_bfloat16,
