@@ -1,6 +1,7 @@
 """Element types, by their NumPy names, and the rules that combine them."""
 
 from functools import reduce
+from math import inf
 
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -58,6 +59,11 @@ def integer_range(dtype: str) -> tuple[int, int]:
         return 0, 1
     bits = 8 * ITEM_BYTES[dtype]
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype in SIGNED else (0, (1 << bits) - 1)
+
+
+def extremes(dtype: str) -> tuple[float, float]:
+    """The lowest and the highest value, which for a float are infinite."""
+    return (-inf, inf) if dtype in FLOATS else integer_range(dtype)
 
 
 def bit_pattern(dtype: str) -> str:

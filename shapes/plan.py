@@ -14,9 +14,19 @@ from shapes.view import Shape, View
 SCRATCH, RESULT, FIRST_INPUT = 0, 1, 2
 """A call's buffers, in order. Its packed constants follow its inputs."""
 
+PLACES = (*ROLES, "shared")
+"""A phase's operands. The last is memory that several phases pass their results through."""
+
 LINE_BYTES = 64
 # Zen 3: a parallel launch costs about 2 us, which is 6,000 cycles.
 PARALLEL_CYCLES = 14_000
+_SHORTEST_TASK_CYCLES = 10_000
+_TASKS_PER_CORE = 32
+
+
+def task_count(cycles: float, cores: int) -> int:
+    """So many tasks let a fast core take over from a slow one, and cost little."""
+    return max(min(int(cycles // _SHORTEST_TASK_CYCLES), _TASKS_PER_CORE * cores), 1)
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,8 @@ class Plan:
     packings: tuple[Packing, ...] = ()
     in_place: bool = False
     """Whether the result may be the very same array as an input."""
+    over_residual: bool = False
+    """Whether it may be the very same array as the residual."""
     flops: int = 0
     """Of the plain formula: two for each product, or else one for each output."""
     siblings: tuple[Spec, ...] = ()
@@ -84,6 +96,10 @@ class Plan:
     @property
     def out_shape(self) -> Shape:
         return self.result.shape
+
+    def may_overwrite(self, position: int) -> bool:
+        """Whether the result may take the place of an input that has its shape, strides and item size."""
+        return self.in_place or (self.over_residual and position == ROLES.index("residual"))
 
     def __repr__(self) -> str:
         form = " blocked" if self.result.blocked else ""
@@ -107,6 +123,7 @@ class Draft:
     """The caller's `out=`, if any."""
     kernel: str = ""
     in_place: bool = False
+    over_residual: bool = False
     products: int = 0
     siblings: tuple[Spec, ...] = ()
     _result: View | None = None
@@ -160,7 +177,7 @@ class Draft:
         check_size(self.op, "a worker's scratch", (worker_bytes,), 1)
         if tasks:
             parallel = tasks > 1 and cycles >= PARALLEL_CYCLES
-            views = tuple(operands.get(role) for role in ROLES)
+            views = tuple(operands.get(role) for role in PLACES)
             worker_bytes = round_up(worker_bytes, LINE_BYTES)
             self._phases.append(Phase(family, body, job, views, tasks, parallel, worker_bytes))
 
@@ -192,6 +209,7 @@ class Draft:
             self.program(),
             packings,
             self.in_place,
+            self.over_residual,
             2 * self.products or self._result.size,
             self.siblings,
         )

@@ -1,5 +1,6 @@
 """The register tile's variants and its epilogue, which convolution, pooling and matmul share."""
 
+import math
 from dataclasses import dataclass, replace
 
 from shapes import dtypes
@@ -38,8 +39,11 @@ class TileKind:
     hop: int = 1
     banks: bool = False
     """Set each line's sum aside before the next, so that a large average does not drift."""
-    taps: int = 0
-    """If set, there are no bursts, and a line of this many single steps is unrolled."""
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its depth can run in bursts."""
+        return self.product in ("outer", "pairs")
 
     @property
     def dtype(self) -> str:
@@ -119,6 +123,7 @@ class Epilogue:
     scaled: bool = False
     scale: Number = Number()
     clamps: bool = False
+    clamps_above: bool = False
     activate: Spec | None = None
     parameters: Parameters = Parameters()
 
@@ -146,6 +151,7 @@ def make_epilogue(
         scale != 1,
         Number.of(scale, dtype),
         clamps,
+        clamps and activation.second < math.inf,
         activate,
         activation.parameters(dtype),
     )

@@ -30,21 +30,24 @@ class Buffer:
     last: int
     constant: Weights | None = None
     is_input: bool = False
+    uses_left: int = 0
 
 
 class Schedule:
     def __init__(self, graph: Graph) -> None:
         self.calls: list[Call] = []
         self.buffers: list[Buffer] = []
-        self._views = {value: self._new_buffer(value.view, is_input=True) for value in graph.inputs}
-        used = graph.consumers()
+        self._consumers = graph.consumers()
+        self._views: dict[Value, View] = {}
+        for value in graph.inputs:
+            self._define(value, self._new_buffer(value.view, is_input=True))
         for node in graph.nodes:
             if node.operator:
                 self._add_operator(node, node.operator)
-                continue
-            for value, move in zip(node.outputs, moves_of(node), strict=True):
-                if used[value]:
-                    self._views[value] = self._move(node, self._view(node.operands[0]), move)
+            else:
+                self._add_moves(node)
+            for value in node.operands:
+                self.buffers[self._view(value).buffer].uses_left -= 1
         self.results: list[View] = []
         """Each fills a buffer of its own."""
         for value in graph.outputs:
@@ -56,9 +59,13 @@ class Schedule:
         self.buffers.append(Buffer(view, len(self.calls), len(self.calls), **kind))
         return view
 
+    def _define(self, value: Value, view: View) -> None:
+        self._views[value] = view
+        self.buffers[view.buffer].uses_left += len(self._consumers[value])
+
     def _view(self, value: Value) -> View:
         if value not in self._views:
-            self._views[value] = self._new_buffer(value.view, constant=value.constant)
+            self._define(value, self._new_buffer(value.view, constant=value.constant))
         return self._views[value]
 
     def _can_be_result(self, view: View) -> bool:
@@ -92,12 +99,30 @@ class Schedule:
         out = self._new_buffer(View.dense(shape_after(view.shape, (move,)), view.dtype, blocked=True))
         return self._call(node, OPERATORS["channels"], [view], {"channels": move[1][1]}, out)
 
+    def _add_moves(self, node: Node) -> None:
+        for value, move in zip(node.outputs, moves_of(node), strict=True):
+            if self._consumers[value]:
+                self._define(value, self._move(node, self._view(node.operands[0]), move))
+
+    def _spent_input(self, node: Node, plan: Plan, inputs: list[View | None]) -> View | None:
+        """An input that nothing reads later, which the result can overwrite while it is in the cache."""
+        for position, view in enumerate(inputs):
+            if view and plan.may_overwrite(position) and view == node.output.view.placed(view.buffer):
+                buffer = self.buffers[view.buffer]
+                if buffer.uses_left == 1 and not (buffer.is_input or buffer.constant):
+                    return view
+        return None
+
     def _add_operator(self, node: Node, operator: Operator) -> None:
         inputs = [self._view(value) if value else None for value in node.inputs]
         for position, moves in node.moves_in.items():
             for move in moves:
                 inputs[position] = self._move(node, inputs[position], move)  # type: ignore[arg-type]
-        out = self._views[node.output] = self._new_buffer(node.output.view)
+        out = node.output.view
+        spent = not node.moves_out and self._spent_input(
+            node, plan_for(operator, inputs, node.options, out), inputs
+        )
+        self._define(node.output, out := spent or self._new_buffer(out))
         if node.moves_out:
             written = undone(out, node)
             assert written is not None

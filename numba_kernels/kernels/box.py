@@ -31,7 +31,7 @@ class Box:
     """The same for boxes that differ only in their filters."""
 
 
-new_box = on_stack(Box)
+new_box, new_span = on_stack(Box), on_stack(Span)
 
 
 @traced

@@ -16,7 +16,7 @@ from numba_kernels.kernels.box import (
     stage_position,
 )
 from numba_kernels.kernels.cursor import new_offsets
-from numba_kernels.kernels.program import Operands, run_share
+from numba_kernels.kernels.launch import Operands, run_share
 from numba_kernels.kernels.strip import as_rows, new_strip, prefetch_step, set_loop, set_row, start_strip
 from numba_kernels.runtime.compiler import OPTIONS, Routine, helper
 from numba_kernels.simd.bridge import cast_to, invoke, routine, traced
@@ -28,10 +28,9 @@ from shapes.target import BLOCK
 
 @njit(parallel=True, **OPTIONS)
 def convolution_kernel(launch: int, operands: int, boxes: int, workers: int) -> None:
-    """Each worker takes a contiguous share of the boxes: images x rows x columns x filter passes."""
+    """The workers share the boxes: images x rows x columns x filter passes."""
     for worker in prange(workers):
-        share = int(np.intp(worker))
-        run_share(launch, operands, boxes * share // workers, boxes * (share + 1) // workers, share)
+        run_share(launch, operands, boxes, workers, int(np.intp(worker)))
 
 
 @dataclass
@@ -123,7 +122,7 @@ def _set_depth(strip: Any, job: Any, region: Any, channels: Any) -> None:
     row_taps = region.row_taps, job.height.x_tap, job.height.weight_tap
     column_taps = region.column_taps, job.width.x_tap, job.width.weight_tap
     lanes = channels, job.x_lane, job.weight_channel
-    blocks = channels // BLOCK, job.x_block, job.weight_channel * BLOCK
+    blocks = channels // BLOCK, job.x_block, job.weight_block
     nests = {
         CHANNELS_INNERMOST: (row_taps, column_taps, blocks, (channels % BLOCK, *lanes[1:])),
         TAPS_INNERMOST: (lanes, row_taps, (0, 0, 0), column_taps),
@@ -139,6 +138,11 @@ def _set_depth(strip: Any, job: Any, region: Any, channels: Any) -> None:
             (strip.outer, strip.middle, strip.bursts, strip.steps), nests[order], strict=True
         ):
             set_loop(loop, *steps)
+
+
+@traced
+def _weight_offset(job: Any, channel: Any) -> Any:
+    return channel // BLOCK * job.weight_block + channel % BLOCK * job.weight_channel
 
 
 @helper
@@ -158,14 +162,14 @@ def _run_pass(
         channels = min(BLOCK - lane if lane else job.channel_chunk, job.group_channels - done)
         x = block * job.x_block + lane * job.x_lane
         strip.resumes, strip.finishes = done > 0, done + channels == job.group_channels
-        strip.ahead = operands.y + (weights + (done + channels) * job.weight_channel) * job.weight_item_bytes
+        strip.ahead = operands.y + (weights + _weight_offset(job, done + channels)) * job.weight_item_bytes
         for i in range(region_count):
             region = regions[i]
             strip.rows, strip.row_count = as_rows(operands.scratch) + region.first, region.pixels
             strip.a = source + (x + region.x_offset) * job.x_item_bytes
             strip.b = (
                 operands.y
-                + (weights + done * job.weight_channel + region.weight_offset) * job.weight_item_bytes
+                + (weights + _weight_offset(job, done) + region.weight_offset) * job.weight_item_bytes
             )
             strip.partial = (
                 operands.scratch + job.partial_at + region.first * job.pass_filters * job.weight_item_bytes
@@ -182,13 +186,14 @@ def build_window() -> Routine:
         box, strip, regions = new_box(), new_strip(), _as_regions(operands.scratch + job.regions_at)
         start_strip(strip, job.results.epilogue)
         strip.dot_column = job.weight_filter
-        listed, region_count = -1, 0
+        memo = operands.memo
         for task in range(start, stop):
             locate(box, job.results.boxes, task)
-            if box.place != listed:
-                listed, region_count = box.place, _list_regions(job, box, as_rows(operands.scratch), regions)
-                pixels = box.images.count * box.rows.count * box.columns.count
-                strip.ahead_step_bytes = prefetch_step(pixels, job.tile_rows)
+            pixels = box.images.count * box.rows.count * box.columns.count
+            strip.ahead_step_bytes = prefetch_step(pixels, job.tile_rows)
+            if memo.listed != box.place + 1:
+                memo.listed = box.place + 1
+                memo.listed_count = _list_regions(job, box, as_rows(operands.scratch), regions)
                 if job.gather.blocks:
                     _gather(job, operands, pixels)
             first, end = box.filters.start, box.filters.start + box.filters.count
@@ -197,7 +202,7 @@ def build_window() -> Routine:
                 if not job.passes_span_groups:
                     last = min(last, first - first % job.group_filters + job.group_filters)
                 aim_at_filters(strip, job, operands, first, last - first)
-                _run_pass(job, operands, strip, regions, region_count, first)
+                _run_pass(job, operands, strip, regions, memo.listed_count, first)
                 if is_staged(job.results):
                     deliver(job, box, operands, first, last - first)
                 first = last

@@ -12,7 +12,7 @@ from numba_kernels.kernels.epilogue import (
     is_simple,
     simple_bias,
 )
-from numba_kernels.kernels.program import Operands
+from numba_kernels.kernels.launch import Operands
 from numba_kernels.kernels.strip import new_strip, start_strip
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import routine, traced

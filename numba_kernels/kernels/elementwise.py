@@ -9,7 +9,7 @@ from numba import njit, prange
 
 from numba_kernels.kernels.cursor import advance, new_counters, new_offsets, part_size, seek
 from numba_kernels.kernels.formulas import FORMULAS, activator
-from numba_kernels.kernels.program import Operands, run_share
+from numba_kernels.kernels.launch import Operands, run_share
 from numba_kernels.kernels.reorder import copy_matrix
 from numba_kernels.runtime.compiler import OPTIONS, Routine
 from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, routine, traced
@@ -30,10 +30,9 @@ _STAGE_BYTES = (STAGE_ELEMENTS + LANES) * 8
 
 @njit(parallel=True, **OPTIONS)
 def elementwise_kernel(launch: int, operands: int, runs: int, workers: int) -> None:
-    """Each worker takes a contiguous share of the runs."""
+    """The workers share the runs."""
     for worker in prange(workers):
-        share = int(np.intp(worker))
-        run_share(launch, operands, runs * share // workers, runs * (share + 1) // workers, share)
+        run_share(launch, operands, runs, workers, int(np.intp(worker)))
 
 
 @dataclass
@@ -53,14 +52,14 @@ def build_map_loop(kind: LoopKind) -> Routine:
     ) -> None:
         singles = [None if moves else start.load() for start, moves in zip(sources, kind.moves, strict=True)]
 
-        def vector_at(first: Value, count: Value | None = None) -> Value:
+        def vector_at(first: Value, count: Value | None = None, lanes: int = LANES) -> Value:
             if kind.formula == "zero":
-                return constant(0, kind.dtype, LANES)
+                return constant(0, kind.dtype, lanes)
             loaded = [
-                (p + first).load(LANES, count) if one is None else one
+                (p + first).load(lanes, count) if one is None else one
                 for p, one in zip(sources, singles, strict=True)
             ]
-            result = FORMULAS[kind.formula](*(convert(vector, kind.dtype).spread(LANES) for vector in loaded))
+            result = FORMULAS[kind.formula](*(convert(vector, kind.dtype).spread(lanes) for vector in loaded))
             return activate(convert(result, result_dtype))
 
         def map_part(first: Value, count: Value) -> None:
@@ -69,10 +68,16 @@ def build_map_loop(kind: LoopKind) -> Routine:
 
         # A long row starts with as much as brings its stores to the start of a vector.
         head = index(0)
-        if kind.streams or kind.activation in ("identity", "clip"):
+        if kind.streams or (kind.activation in ("identity", "clip") and not kind.is_long):
             head = at_most(-out.as_integer() // ITEM_BYTES[kind.stored] % LANES, length)
             head = head if kind.streams else where(length >= _ALIGNED_ROW, head, 0)
             map_part(index(0), head)
+        elif kind.is_long:
+            # Several vectors at once keep the CPU busy while each waits for its own chain of instructions.
+            wide = 2 * LANES
+            head = length - length % wide
+            for turn in repeat(length // wide):
+                (out + turn * wide).store(vector_at(turn * wide, lanes=wide))
 
         def map_vectors(put: Callable[[Pointer, Value], None]) -> None:
             for turn in repeat((length - head) // LANES):

@@ -5,13 +5,13 @@ from contextlib import nullcontext
 from typing import Any
 
 from numba_kernels.kernels.elementwise import Stream
-from numba_kernels.kernels.formulas import activator, number_as
+from numba_kernels.kernels.formulas import number_as
 from numba_kernels.kernels.reorder import zero_run
 from numba_kernels.simd.bridge import invoke
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import Variable, either, repeat, when
 from numba_kernels.simd.pointer import Pointer, stack
-from numba_kernels.simd.value import Value, constant, index
+from numba_kernels.simd.value import Value, at_least, at_most, constant, index
 from shapes.target import BLOCK
 
 RowOffset = Callable[[Value | int, str], Value]
@@ -51,6 +51,10 @@ class Sums:
             (memory + i * self.lanes).store(vector.value)
         return memory
 
+    def add_spilled(self, memory: Pointer) -> None:
+        for r, column, vector in self.live():
+            vector.value += (memory + (r * self.columns + column)).load(self.lanes)
+
     def reload(self, memory: Pointer) -> None:
         for i, vector in enumerate(vector for row in self.rows for vector in row):
             vector.value = (memory + i * self.lanes).load(self.lanes)
@@ -88,19 +92,27 @@ def _scale(sums: Sums, epilogue: Any) -> None:
 
 def _clamp(sums: Sums, epilogue: Any) -> None:
     with when(epilogue.clamps):
-        sums.apply(activator("clip", epilogue.parameters, sums.dtype))
+        low = number_as(epilogue.parameters.first, sums.dtype)
+        sums.apply(lambda vector: at_least(vector, low))
+        with when(epilogue.clamps_above):
+            high = number_as(epilogue.parameters.second, sums.dtype)
+            sums.apply(lambda vector: at_most(vector, high))
+
+
+def activate_spilled(epilogue: Any, memory: Pointer, count: Value | int) -> None:
+    streams = stack(Stream, 2)
+    for stream in (streams[0], streams[1]):
+        stream.start, stream.row_step = memory, 0
+    invoke(epilogue.activate, streams, index(1), index(count), epilogue.parameters)
 
 
 def _activate(sums: Sums, epilogue: Any) -> None:
     with when(epilogue.activate.as_integer()):
-        memory, streams = sums.spill(), stack(Stream, 2)
-        for stream in (streams[0], streams[1]):
-            stream.start, stream.row_step = memory, 0
-        invoke(epilogue.activate, streams, index(1), index(sums.height * sums.columns), epilogue.parameters)
+        activate_spilled(epilogue, memory := sums.spill(), sums.height * sums.columns)
         sums.reload(memory)
 
 
-def _store_whole(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
+def store_whole(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
     start = strip.out.cast(stored)
     places = {
         column: _place(start, strip.epilogue.out, column) for column in range(0, sums.columns, sums.lanes)
@@ -114,7 +126,7 @@ def _store(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:
     last = sums.columns - sums.lanes
     with either(columns.equals(sums.columns)) as (whole, part):
         with whole:
-            _store_whole(sums, strip, stored, offset)
+            store_whole(sums, strip, stored, offset)
         with part:
             memory = sums.spill()
             for row in repeat(sums.height):
@@ -137,13 +149,16 @@ def clear_spare_lanes(strip: Any, stored: str, height: Value, offset: RowOffset)
                     zero_run(first + offset(row, "out"), strip.spare)
 
 
+def has_simple_addends(strip: Any, columns: int) -> Value:
+    """Whole vectors, and one bias for all rows."""
+    bias, residual = strip.epilogue.bias, strip.epilogue.residual
+    unusual = (bias.present & bias.by_row) | (residual.present & (residual.moves ^ 1))
+    return unusual.equals(0) & strip.columns.equals(columns)
+
+
 def is_simple(strip: Any, columns: int) -> Value:
     """Whether `finish_simply` can stand in for `finish`, as it can for most layers of a network."""
-    epilogue = strip.epilogue
-    bias, residual = epilogue.bias, epilogue.residual
-    unusual = (bias.present & bias.by_row) | (residual.present & (residual.moves ^ 1))
-    unusual = unusual | epilogue.activate.as_integer()
-    return unusual.equals(0) & strip.columns.equals(columns)
+    return has_simple_addends(strip, columns) & strip.epilogue.activate.as_integer().equals(0)
 
 
 def simple_bias(strip: Any, stored: str, dtype: str, lanes: int, vectors: int) -> Pointer:
@@ -159,8 +174,8 @@ def simple_bias(strip: Any, stored: str, dtype: str, lanes: int, vectors: int) -
     return memory
 
 
-def finish_simply(sums: Sums, strip: Any, stored: str, offset: RowOffset, bias: Pointer) -> None:
-    """Whole vectors, one bias for all rows, and no call: few tests and no spills."""
+def add_simply(sums: Sums, strip: Any, stored: str, offset: RowOffset, bias: Pointer) -> None:
+    """For simple addends, all of the epilogue that runs in registers."""
     epilogue, residual = strip.epilogue, strip.residual.cast(stored)
     _scale(sums, epilogue)
     with when(epilogue.bias.present):
@@ -171,7 +186,11 @@ def finish_simply(sums: Sums, strip: Any, stored: str, offset: RowOffset, bias: 
             place = _place(residual, epilogue.residual, column) + offset(r, "residual")
             vector.value += convert(place.load(sums.lanes), sums.dtype)
     _clamp(sums, epilogue)
-    _store_whole(sums, strip, stored, offset)
+
+
+def finish_simply(sums: Sums, strip: Any, stored: str, offset: RowOffset, bias: Pointer) -> None:
+    add_simply(sums, strip, stored, offset, bias)
+    store_whole(sums, strip, stored, offset)
 
 
 def finish(sums: Sums, strip: Any, stored: str, offset: RowOffset) -> None:

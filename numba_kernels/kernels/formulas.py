@@ -26,7 +26,7 @@ def sigmoid(v: Value) -> Value:
 
 
 def gelu(v: Value) -> Value:
-    tail = functions.erfc_of_nonnegative(abs(v) * math.sqrt(0.5)) * 0.5
+    tail = functions.normal_tail(abs(v))
     return v * where(v < 0, tail, 1.0 - tail)
 
 

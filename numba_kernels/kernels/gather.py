@@ -1,7 +1,7 @@
 """Copies the slices that an array of indices picks."""
 
 from numba_kernels.kernels.cursor import part_size
-from numba_kernels.kernels.program import Operands
+from numba_kernels.kernels.launch import Operands
 from numba_kernels.kernels.reorder import copy_run
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, routine

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit, prange
 
 from numba_kernels.kernels.cursor import advance, new_counters, new_offsets, part_size, seek, turn_count
-from numba_kernels.kernels.program import Operands, run_share
+from numba_kernels.kernels.launch import Operands, run_share
 from numba_kernels.kernels.reorder import copy_matrix
 from numba_kernels.kernels.strip import aim, as_rows, new_strip, prefetch_step, set_line, set_row, start_strip
 from numba_kernels.runtime.compiler import OPTIONS, Routine, helper
@@ -23,10 +23,9 @@ from shapes.tiling import DOT_COLUMNS
 
 @njit(parallel=True, **OPTIONS)
 def matmul_kernel(launch: int, operands: int, panels: int, workers: int) -> None:
-    """Each worker takes a contiguous share of batch x row blocks x column panels."""
+    """The workers share batch x row blocks x column panels."""
     for worker in prange(workers):
-        share = int(np.intp(worker))
-        run_share(launch, operands, panels * share // workers, panels * (share + 1) // workers, share)
+        run_share(launch, operands, panels, workers, int(np.intp(worker)))
 
 
 @helper
@@ -95,14 +94,14 @@ def build_product() -> Routine:
         start_strip(strip, job.epilogue)
         strip.rows, strip.dot_column = as_rows(operands.scratch), job.b.column
         last, turns, packs_a = len(job.tasks) - 1, turn_count(job.summed), address(job.a.packer.copy) != 0
-        listed_stack = listed_rows = packed_from = packed_depth = 0
+        memo = operands.memo
         for _ in range(start, stop):
             stack, rows = part_size(job.stack, counters[last - 2]), part_size(job.rows, counters[last - 1])
-            if stack != listed_stack or rows != listed_rows:
-                listed_stack, listed_rows, packed_from = stack, rows, 0
+            if stack != memo.listed or rows != memo.listed_count:
+                memo.listed, memo.listed_count, memo.copied = stack, rows, 0
                 _list_rows(job, strip.rows, stack, rows)
-                strip.row_count = stack * rows
-                strip.ahead_step_bytes = prefetch_step(stack * rows, job.passes.tile_rows) * job.b.prefetches
+            strip.row_count = stack * rows
+            strip.ahead_step_bytes = prefetch_step(stack * rows, job.passes.tile_rows) * job.b.prefetches
             total = part_size(job.depth.parts, counters[0])
             chunks = max((total + job.depth.chunk - 1) // job.depth.chunk, 1)
             for turn in range(turns):
@@ -112,8 +111,8 @@ def build_product() -> Routine:
                     strip.resumes, strip.finishes = turn + chunk > 0, turn + chunk == turns + chunks - 2
                     a = operands.x + (offsets.x + summed.x + done * job.depth.axis.x) * job.a.item_bytes
                     strip.a = operands.scratch + job.a.packer.at if packs_a else a
-                    if packs_a and (address(a) != packed_from or depth != packed_depth):
-                        packed_from, packed_depth = address(a), depth
+                    if packs_a and (address(a) != memo.copied or depth != memo.copied_count):
+                        memo.copied, memo.copied_count = address(a), depth
                         _pack_a(job, a, strip.a, stack, rows, depth)
                     b = operands.y + (offsets.y + summed.y + done * job.depth.axis.y) * job.b.item_bytes
                     _run_passes(job, operands, strip, offsets, b, counters[last], depth)

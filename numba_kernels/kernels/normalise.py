@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numba_kernels.kernels.cursor import part_size
-from numba_kernels.kernels.program import Operands
+from numba_kernels.kernels.launch import Operands
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, on_stack, routine, traced
 from numba_kernels.simd.convert import convert

@@ -5,7 +5,7 @@ from typing import Any
 from numba_kernels.kernels.box import locate, new_box
 from numba_kernels.kernels.cursor import clear, move, new_offsets
 from numba_kernels.kernels.formulas import number_as
-from numba_kernels.kernels.program import Operands
+from numba_kernels.kernels.launch import Operands
 from numba_kernels.kernels.reorder import copy_matrix, fill_run
 from numba_kernels.kernels.strip import aim, as_rows, new_strip, set_loop, set_row, start_strip
 from numba_kernels.runtime.compiler import Routine, helper

@@ -3,46 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+from numba_kernels.kernels.launch import Launch, clear_claims, forget, new_operands
 from numba_kernels.runtime.compiler import Routine, helper
 from numba_kernels.runtime.threads import Pool
-from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, pointer_at, routine, traced
+from numba_kernels.simd.bridge import address, cast_to, invoke, pointer_at, routine, traced
 from numba_kernels.simd.pointer import Pointer
-from shapes.axes import ROLES
-from shapes.plan import RESULT, SCRATCH, Spec
+from shapes.plan import PLACES, RESULT, SCRATCH
 
 OVERLAPS = 1
 # Where CPython keeps a tuple's items, and NumPy an array's data pointer: both follow the object's head.
 _TUPLE_ITEMS_BYTES = tuple.__basicsize__
 _ARRAY_DATA_BYTES = object.__basicsize__
-
-
-@dataclass
-class Operands:
-    """What a body reads and writes. Absent operands are null, and `scratch` is the worker's own."""
-
-    x: Pointer
-    y: Pointer
-    bias: Pointer
-    residual: Pointer
-    out: Pointer
-    scratch: Pointer
-
-
-@dataclass(frozen=True)
-class Place:
-    buffer: int = -1
-    offset_bytes: int = 0
-
-
-@dataclass(frozen=True)
-class Launch:
-    body: Spec
-    job: Pointer
-    tasks: int
-    kernel: int
-    """The address of the family's parallel kernel, or 0 to run serially."""
-    worker_bytes: int
-    places: tuple[Place, ...]
 
 
 @dataclass(frozen=True)
@@ -72,9 +43,8 @@ class StepRecord:
     python: Python
 
 
-_new_operands = on_stack(Operands)
-_as_pointers, _as_operands, _as_launch = cast_to(Pointer), cast_to(Operands), cast_to(Launch)
-_ROLE_COUNT = len(ROLES)
+_as_pointers = cast_to(Pointer)
+_PLACE_COUNT = len(PLACES)
 
 
 @traced
@@ -99,16 +69,6 @@ def _mark_free(pool: Any) -> None:
 
 
 @helper
-def run_share(launch_address: int, operands_address: int, start: int, stop: int, worker: int) -> None:
-    """Run tasks `start` to `stop` of a phase in one worker. Parallel loops can pass only integers."""
-    launch = _as_launch(pointer_at(launch_address))
-    operands = _new_operands()
-    operands[0] = _as_operands(pointer_at(operands_address))
-    operands.scratch += worker * launch.worker_bytes
-    invoke(launch.body, launch.job, operands, start, stop)
-
-
-@helper
 def _buffer(buffers: Any, in_tuple: bool, index: int) -> Any:
     return _data(buffers, index) if in_tuple else _as_pointers(buffers)[index]
 
@@ -116,15 +76,19 @@ def _buffer(buffers: Any, in_tuple: bool, index: int) -> Any:
 @helper
 def _run_launches(step: StepRecord, buffers: Any, in_tuple: bool, workers: int) -> None:
     """`buffers` is a tuple of arrays, or else a table of addresses."""
-    operands = _new_operands()
+    operands = new_operands()
     operands.scratch = _buffer(buffers, in_tuple, SCRATCH) + step.shared_bytes
+    operands.claims = pointer_at(step.pool.claims)
     for i in range(len(step.launches)):
         launch = step.launches[i]
-        for role in range(_ROLE_COUNT):
+        for role in range(_PLACE_COUNT):
             place = launch.places[role]
             start = _buffer(buffers, in_tuple, place.buffer) if place.buffer >= 0 else pointer_at(0)
             _as_pointers(operands)[role] = start + place.offset_bytes
+        forget(operands.memo)
         if workers > 1 and launch.kernel:
+            for share in range(min(workers, launch.tasks)):
+                clear_claims(operands.claims, share)
             invoke(launch.kernel, launch, operands, launch.tasks, min(workers, launch.tasks))
         else:
             invoke(launch.body, launch.job, operands, 0, launch.tasks)

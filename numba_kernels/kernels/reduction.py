@@ -1,12 +1,11 @@
 """Reductions. A task keeps one total for each of its columns, and folds lines of the input into them."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from numba_kernels.kernels.cursor import advance, new_counters, new_offsets, part_size, seek, turn_count
-from numba_kernels.kernels.program import Operands
+from numba_kernels.kernels.launch import Operands
 from numba_kernels.kernels.reorder import fill_run
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, on_stack, routine, traced
@@ -15,7 +14,7 @@ from numba_kernels.simd.flow import Variable, either, repeat, when
 from numba_kernels.simd.lanes import first_lanes, fold
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.value import Value, constant, maximum, minimum, where
-from shapes.dtypes import FLOATS, integer_range, working
+from shapes.dtypes import FLOATS, extremes, working
 from shapes.reduction import MOST_COLUMNS, ReduceJob
 
 _LANES = 16
@@ -25,7 +24,7 @@ _COMBINERS: dict[str, Callable[[Value, Value], Value]] = {"sum": operator.add, "
 
 
 def neutral(formula: str, dtype: str) -> int | float:
-    low, high = (-math.inf, math.inf) if dtype in FLOATS else integer_range(dtype)
+    low, high = extremes(dtype)
     return {"sum": 0, "max": low, "min": high}[formula]
 
 

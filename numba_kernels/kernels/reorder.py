@@ -3,7 +3,7 @@
 from typing import Any
 
 from numba_kernels.kernels.cursor import advance, new_counters, new_offsets, part_size, seek
-from numba_kernels.kernels.program import Operands
+from numba_kernels.kernels.launch import Operands
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, invoke, routine, traced
 from numba_kernels.simd.flow import repeat, when

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.kernels.encoding import Encoded
-from numba_kernels.kernels.program import Extent, Launch, Place, Python, StepRecord
+from numba_kernels.kernels.launch import Launch, Place
+from numba_kernels.kernels.program import Extent, Python, StepRecord
 from numba_kernels.kernels.registry import code_for, parallel_kernel_for
 from numba_kernels.runtime import memory, threads
 from shapes.plan import RESULT, Phase, Program, spec

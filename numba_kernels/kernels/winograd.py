@@ -4,9 +4,17 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numba_kernels.kernels.box import aim_at_filters, deliver, is_staged, locate, new_box, patch_offsets
+from numba_kernels.kernels.box import (
+    aim_at_filters,
+    deliver,
+    is_staged,
+    locate,
+    new_box,
+    new_span,
+    patch_offsets,
+)
 from numba_kernels.kernels.epilogue import Sums, clear_spare_lanes, finish, finish_simply, is_simple
-from numba_kernels.kernels.program import Operands
+from numba_kernels.kernels.launch import Operands, forget
 from numba_kernels.kernels.strip import as_rows, new_strip, prefetch_step, set_line, set_row, start_strip
 from numba_kernels.kernels.winograd_transforms import transform_input, transform_output, transform_weight
 from numba_kernels.runtime.compiler import Routine, helper
@@ -15,7 +23,7 @@ from numba_kernels.simd.flow import Variable, either, repeat
 from numba_kernels.simd.lanes import fold
 from numba_kernels.simd.pointer import Pointer, pick, stack
 from numba_kernels.simd.value import Value, at_most, constant, fma
-from shapes.conv.winograd import WeightsJob, WinogradJob
+from shapes.conv.winograd import INPUTS, OUTPUTS, PRODUCTS, WHOLE, WeightsJob, WinogradJob
 from shapes.target import BLOCK
 
 _floats = cast_to("float32")
@@ -131,18 +139,17 @@ def _output_transformer(side: int, lanes: int) -> Callable[..., Any]:
 
 
 @helper
-def _multiply_points(job: WinogradJob, operands: Any, strip: Any, box: Any, points: int) -> None:
+def _multiply_points(
+    job: WinogradJob, operands: Any, strip: Any, points: Any, filters: Any, inputs: Any, products: Any
+) -> None:
     """For each point, (patches x channels) @ (channels x filters)."""
     direct = job.direct
-    inputs, products = _floats(operands.scratch + job.inputs_at), _floats(operands.scratch + job.products_at)
-    weights = (
-        _floats(operands.y) + job.weights_at + box.filters.start // direct.pass_filters * job.weight_pass
-    )
-    passes = (box.filters.count + direct.pass_filters - 1) // direct.pass_filters
-    for point in range(points):
+    weights = _floats(operands.y) + job.weights_at + filters.start // direct.pass_filters * job.weight_pass
+    passes = (filters.count + direct.pass_filters - 1) // direct.pass_filters
+    for point in range(points.start, points.start + points.count):
         for i in range(passes):
             done = i * direct.pass_filters
-            is_last = box.filters.start + done + direct.pass_filters >= direct.results.boxes.filters.size
+            is_last = filters.start + done + direct.pass_filters >= direct.results.boxes.filters.size
             strip.a, strip.b = (
                 inputs + point * job.input_point,
                 weights + point * job.weight_point + i * job.weight_pass,
@@ -156,64 +163,68 @@ def _multiply_points(job: WinogradJob, operands: Any, strip: Any, box: Any, poin
 
 def build_winograd(side: int, lanes: int) -> Routine:
     transform_inputs, transform_outputs = _input_transformer(side, lanes), _output_transformer(side, lanes)
-    points = (side + 2) ** 2
+    point_count = (side + 2) ** 2
+
+    @helper
+    def transform_block(job: WinogradJob, operands: Any, box: Any, block: int, inputs: Any) -> None:
+        target = inputs + block * BLOCK
+        for image in range(box.images.start, box.images.start + box.images.count):
+            plane = _floats(operands.x) + image * job.direct.results.image.x + block * job.direct.x_block
+            for i in range((box.rows.count + side - 1) // side):
+                for j in range((box.columns.count + side - 1) // side):
+                    transform_inputs(
+                        job, plane, box.rows.start + i * side, box.columns.start + j * side, target
+                    )
+                    target += job.input_patch
+
+    @helper
+    def finish_box(job: WinogradJob, operands: Any, strip: Any, box: Any, products: Any) -> float:
+        """Returns 0, or NaN if a sum was not finite."""
+        poison = 0.0
+        for done in range(0, box.filters.count, BLOCK):
+            first, source = box.filters.start + done, products + done
+            aim_at_filters(strip, job.direct, operands, first, min(box.filters.count - done, BLOCK))
+            for image in range(box.images.start, box.images.start + box.images.count):
+                for i in range((box.rows.count + side - 1) // side):
+                    for j in range((box.columns.count + side - 1) // side):
+                        row, column = box.rows.start + i * side, box.columns.start + j * side
+                        poison += transform_outputs(job, strip, box, source, image, row, column)
+                        source += job.product_patch
+            if is_staged(job.direct.results):
+                deliver(job.direct, box, operands, first, strip.columns)
+        return poison
 
     def convolve_boxes(job: WinogradJob, operands: Operands, start: int, stop: int) -> None:
-        direct, results = job.direct, job.direct.results
-        box, multiplying, finishing = new_box(), new_strip(), new_strip()
-        rows = as_rows(operands.scratch)
-        inputs, products = (
-            _floats(operands.scratch + job.inputs_at),
-            _floats(operands.scratch + job.products_at),
-        )
-        start_strip(finishing, results.epilogue)
+        direct, boxes, memo, whole = job.direct, job.direct.results.boxes, operands.memo, job.stage == WHOLE
+        box, points, multiplying, finishing = new_box(), new_span(), new_strip(), new_strip()
+        memory = operands.scratch if whole else operands.shared
+        inputs, products = _floats(memory + job.inputs_at), _floats(memory + job.products_at)
+        start_strip(finishing, direct.results.epilogue)
         start_strip(multiplying, job.products)
         set_line(multiplying, direct.group_channels, 1, direct.pass_filters)
-        multiplying.rows = rows
-        transformed = -1
+        multiplying.rows = as_rows(operands.scratch)
+        blocks = (direct.group_channels + BLOCK - 1) // BLOCK
         for task in range(start, stop):
-            locate(box, results.boxes, task)
-            down, across = (box.rows.count + side - 1) // side, (box.columns.count + side - 1) // side
-            if box.place != transformed:
-                transformed, patch = box.place, box.images.count * down * across
-                for block in range((direct.group_channels + BLOCK - 1) // BLOCK):
-                    listed = 0
-                    for image in range(box.images.start, box.images.start + box.images.count):
-                        plane = _floats(operands.x) + image * results.image.x + block * direct.x_block
-                        for i in range(down):
-                            for j in range(across):
-                                target = inputs + listed * job.input_patch + block * BLOCK
-                                transform_inputs(
-                                    job,
-                                    plane,
-                                    box.rows.start + i * side,
-                                    box.columns.start + j * side,
-                                    target,
-                                )
-                                listed += 1
-                for i in range(patch):
-                    set_row(rows[i], i * job.input_patch, 0, 0, i * job.product_patch)
-                multiplying.row_count, multiplying.ahead_step_bytes = (
-                    patch,
-                    prefetch_step(patch, direct.tile_rows),
-                )
-            _multiply_points(job, operands, multiplying, box, points)
-            poison = 0.0
-            for done in range(0, box.filters.count, BLOCK):
-                first = box.filters.start + done
-                aim_at_filters(finishing, direct, operands, first, min(box.filters.count - done, BLOCK))
-                source = products + done
-                for image in range(box.images.start, box.images.start + box.images.count):
-                    for i in range(down):
-                        for j in range(across):
-                            row, column = box.rows.start + i * side, box.columns.start + j * side
-                            poison += transform_outputs(job, finishing, box, source, image, row, column)
-                            source += job.product_patch
-                if is_staged(results):
-                    deliver(direct, box, operands, first, finishing.columns)
-            if poison != 0:
+            locate(box, boxes, task if whole or job.stage == OUTPUTS else 0)
+            if job.stage == INPUTS or (whole and memo.copied != box.place + 1):
+                memo.copied = box.place + 1
+                for block in range(0 if whole else task, blocks if whole else task + 1):
+                    transform_block(job, operands, box, block, inputs)
+            if whole or job.stage == PRODUCTS:
+                patches = box.images.count * ((box.rows.count + side - 1) // side)
+                patches *= (box.columns.count + side - 1) // side
+                for i in range(memo.copied_count, patches):
+                    set_row(multiplying.rows[i], i * job.input_patch, 0, 0, i * job.product_patch)
+                memo.copied_count, multiplying.row_count = max(memo.copied_count, patches), patches
+                multiplying.ahead_step_bytes = prefetch_step(patches, direct.tile_rows)
+                points.start, points.count = 0 if whole else task, point_count if whole else 1
+                box.filters.count = box.filters.count if whole else boxes.filters.size
+                _multiply_points(job, operands, multiplying, points, box.filters, inputs, products)
+            own = products + (0 if whole else box.filters.start)
+            if (whole or job.stage == OUTPUTS) and finish_box(job, operands, finishing, box, own) != 0:
                 # A NaN or an infinity has been smeared over whole patches.
+                forget(memo)
                 invoke(job.redo, direct, operands, task, task + 1)
-                transformed = -1
+                forget(memo)
 
     return routine(convolve_boxes)

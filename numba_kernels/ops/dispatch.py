@@ -125,7 +125,7 @@ class Prepared:
             )
 
         extents = [
-            Extent(FIRST_INPUT + i, *view.extent_bytes(), plan.in_place and coincides(view))
+            Extent(FIRST_INPUT + i, *view.extent_bytes(), plan.may_overwrite(i) and coincides(view))
             for i, view in enumerate(inputs)
             if view and view.size and result.size
         ]

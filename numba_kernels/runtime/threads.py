@@ -11,10 +11,14 @@ import numba
 from numba.core.compiler_lock import global_compiler_lock
 from numba.np.ufunc import parallel
 
+from numba_kernels.runtime.memory import aligned_bytes
+from shapes.plan import LINE_BYTES
+
 _FORKED_WITHOUT_EXEC = 0x40
 
 _busy = ctypes.c_int64(0)
 """Compiled code holds this during a parallel call: the workqueue layer aborts on concurrent launches."""
+_claims = aligned_bytes(numba.config.NUMBA_NUM_THREADS * LINE_BYTES)
 
 
 def _born_by_fork() -> bool:
@@ -52,6 +56,8 @@ class Pool:
     """The address of a word that is 0 while nobody launches."""
     count_workers: int = 0
     """The address of the function behind `numba.get_num_threads`, which takes 2 us from Python."""
+    claims: int = 0
+    """The address of a cache line for each worker, which belong to whoever holds `busy`."""
 
 
 def pool() -> Pool:
@@ -61,7 +67,7 @@ def pool() -> Pool:
     if not _started:
         start_pool()
     count_workers = ctypes.cast(parallel._get_num_threads, ctypes.c_void_p).value or 0
-    return Pool(numba.config.NUMBA_NUM_THREADS, ctypes.addressof(_busy), count_workers)
+    return Pool(numba.config.NUMBA_NUM_THREADS, ctypes.addressof(_busy), count_workers, _claims.ctypes.data)
 
 
 def _after_fork_in_child() -> None:

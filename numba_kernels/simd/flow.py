@@ -1,14 +1,17 @@
 """Loops, branches and variables of traced code."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from numba_kernels.simd.emit import builder
+from numba_kernels.simd.emit import builder, machine
 from numba_kernels.simd.value import Value, index
+from shapes.dtypes import ITEM_BYTES
+
+_NARROWEST_BYTES = 16
 
 
 def _mask(condition: Value) -> Any:
@@ -76,3 +79,29 @@ def opaque(offset: Value) -> Value:
     """The same integer, hidden from LLVM, which would turn an offset that six rows share into six."""
     signature = ir.FunctionType(offset.ir.type, [offset.ir.type])
     return offset.like(builder().asm(signature, "", "=r,0", [offset.ir], side_effect=False))
+
+
+class _Boundary(ir.Terminator):
+    """An empty `asm goto`, which llvmlite lacks. LLVM does not merge the blocks on its two sides."""
+
+    def descr(self, text: list[str]) -> None:
+        text.append(f'callbr void asm sideeffect "", ""() to label {self.operands[0].get_reference()} []')
+
+
+def settle(vectors: Iterable[Value]) -> None:
+    """These are computed by here, and nothing later is moved before them. It emits no instruction.
+
+    In a long unrolled block LLVM would hoist loads and put off arithmetic, until the registers spill.
+    """
+    cpu = machine()
+    register_bytes = 64 if cpu.has("avx512f") else 32 if cpu.has("avx2") else _NARROWEST_BYTES
+    for vector in vectors:
+        lanes, part = (size // ITEM_BYTES[vector.dtype] for size in (register_bytes, _NARROWEST_BYTES))
+        for first in range(0, vector.lanes - part + 1, lanes):
+            # The low end of a register stands for all of it.
+            low = vector.shuffled(range(first, first + part)).ir
+            kind = "w" if cpu.is_arm else "v" if cpu.has("avx512vl") else "x"
+            builder().asm(ir.FunctionType(ir.VoidType(), [low.type]), "", kind, [low], side_effect=True)
+    following = builder().append_basic_block("settled")
+    builder()._set_terminator(_Boundary(builder().block, "callbr", [following]))
+    builder().position_at_end(following)

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from numba_kernels.simd.value import Value, at_most, fma, where
+from numba_kernels.simd.value import Value, at_least, at_most, fma, where
 
 _HALF_LN2 = math.log(2) / 2
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
@@ -28,15 +28,19 @@ def _coefficients(function: Callable[[float], float], low: float, high: float, d
     return list(map(float, fit.convert(kind=Polynomial).coef))
 
 
-def _approximate(
-    function: Callable[[float], float], x: Value, low: float, high: float, degrees: tuple[int, int]
-) -> Value:
-    """`degrees` is for float32 and float64."""
-    *rest, second, first = _coefficients(function, low, high, degrees[x.dtype == "float64"])
+def _polynomial(x: Value, coefficients: list[float]) -> Value:
+    *rest, second, first = coefficients
     total = fma(x, first, second)
     for coefficient in reversed(rest):
         total = fma(total, x, coefficient)
     return total
+
+
+def _approximate(
+    function: Callable[[float], float], x: Value, low: float, high: float, degrees: tuple[int, int]
+) -> Value:
+    """`degrees` is for float32 and float64."""
+    return _polynomial(x, _coefficients(function, low, high, degrees[x.dtype == "float64"]))
 
 
 def _exp_remainder(r: float) -> float:
@@ -107,6 +111,30 @@ def erfc_of_nonnegative(z: Value) -> Value:
     u = fma(inverse, -2 * _ERFC_KNEE, 1.0)
     scaled = _approximate(_scaled_erfc, u, -1.0, (reach - _ERFC_KNEE) / (reach + _ERFC_KNEE), (8, 20))
     return exp_of_nonpositive(-z * z) * (scaled * inverse)
+
+
+@cache
+def _log2_of_normal_tail() -> list[float]:
+    """Fitted most closely where the tail is large. Past 6 it goes on falling, at this degree."""
+    x = 3 * (1 - np.cos(np.linspace(0, np.pi, 400)))
+    tail = np.array([math.erfc(value * math.sqrt(0.5)) / 2 for value in x])
+    fit = Chebyshev.fit(x, np.log2(tail), 8, w=np.clip(8 * tail, 1e-4, 1))
+    return list(map(float, fit.convert(kind=Polynomial).coef))
+
+
+def _power_of_two(x: float) -> float:
+    return 2.0**x
+
+
+def normal_tail(x: Value) -> Value:
+    """The chance that a standard normal value is above x, which is not negative."""
+    if x.dtype == "float64":
+        return erfc_of_nonnegative(x * math.sqrt(0.5)) * 0.5
+    # One power of 2 takes half the instructions. At -127 the bits of its scale are those of 0.
+    exponent, shifter = at_least(_polynomial(x, _log2_of_normal_tail()), -127.0), 1.5 * 2.0**23 + 127
+    shifted = exponent + shifter
+    near_one = _polynomial(exponent - (shifted - shifter), _coefficients(_power_of_two, -0.5, 0.5, 5))
+    return near_one * (shifted.bits_as("int32") << 23).bits_as("float32")
 
 
 def _erf_over_x(square: float) -> float:

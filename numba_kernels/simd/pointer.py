@@ -1,6 +1,6 @@
 """Typed pointers, which count elements, and pointers to records, whose fields are read by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any, get_args, get_origin
@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.emit import ADDRESS, I32, I64, builder, call, machine, suffix
-from numba_kernels.simd.flow import Variable, when
+from numba_kernels.simd.flow import Variable, opaque, when
 from numba_kernels.simd.lanes import first_lanes
 from numba_kernels.simd.value import Value, constant, index, ir_type
 from shapes.dtypes import ITEM_BYTES
@@ -147,6 +147,10 @@ class Pointer:
         new = constant(number, self.element)
         return new.like(builder().atomic_rmw("xchg", self._as(new.ir.type), new.ir, "acq_rel"))
 
+    def fetch_add(self, count: Value) -> Value:
+        """Atomically add, and return the number before. It orders no other memory."""
+        return count.like(builder().atomic_rmw("add", self._as(count.ir.type), count.ir, "monotonic"))
+
     def prefetch(self, *, level: int = 1) -> None:
         """A hint for the L1 or L2 cache. Any address will do."""
         call("llvm.prefetch.p0", ir.VoidType(), [self.ir, I32(0), I32(4 - level), I32(1)])
@@ -161,6 +165,18 @@ def fence() -> None:
 
 def pick(mask: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
     return Pointer(builder().select(mask.ir, chosen.ir, otherwise.ir), chosen.element)
+
+
+def walk(start: Pointer, stop: Pointer) -> Iterator[Any]:
+    """A run-time loop over the elements from `start` up to `stop`, with no counter."""
+    position, end = Variable(start.as_integer()), stop.as_integer()
+    body, done = builder().append_basic_block("walk"), builder().append_basic_block("walk.done")
+    builder().cbranch(position.value.differs(end).ir, body, done)
+    builder().position_at_end(body)
+    yield (element := Pointer(builder().inttoptr(position.value.ir, ADDRESS), start.element))
+    position.value = opaque((element + 1).as_integer())
+    builder().cbranch(position.value.differs(end).ir, body, done)
+    builder().position_at_end(done)
 
 
 def stack(element: Any, count: int = 1) -> Pointer:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from shapes.conv.boxes import Boxes, best_boxes
-from shapes.conv.direct import layout_cycles
+from shapes.conv.direct import layout_cycles, trading_cycles
 from shapes.conv.geometry import Window
 from shapes.conv.job import WindowJob, pack_weight, prepare, reads_in_place, window_job
 from shapes.conv.problem import Problem
@@ -55,7 +55,11 @@ def best_scheme(problem: Problem, target: Target) -> Scheme | None:
     most_pixels = even_chunk(problem.pixels, min(_MOST_PIXELS, target.l2_bytes // 128))
 
     def cycles(boxes: Boxes) -> float:
-        return total * (1 + 0.2 * (boxes.columns.parts - 1) * outputs / width.outputs) + 100 * boxes.count
+        return (
+            total * (1 + 0.2 * (boxes.columns.parts - 1) * outputs / width.outputs)
+            + 100 * boxes.count
+            + trading_cycles(problem, boxes, target)
+        )
 
     boxes, _ = best_boxes(problem.out.shape, 2 * most_pixels, BLOCK, BLOCK, target.cores, cycles)
     return Scheme(

@@ -9,20 +9,20 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from shapes import dtypes
-from shapes.conv.boxes import Boxes, best_boxes
+from shapes.conv.boxes import Boxes, best_boxes, finer
 from shapes.conv.geometry import Window
 from shapes.conv.job import (
     FEW_CHANNELS,
+    pack_in_bursts,
     pack_weight,
     prepare,
     reads_in_place,
-    taps_innermost,
     window_job,
     writes_in_place,
 )
 from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, round_up
-from shapes.plan import Draft, spec
+from shapes.plan import Draft, spec, task_count
 from shapes.target import BLOCK, Target
 from shapes.tiling import (
     DOT_COLUMNS,
@@ -40,7 +40,6 @@ _STORE_CYCLES = 5
 _STRIP_CYCLES = 90
 _L3_BYTES_PER_CYCLE = 16
 _MOST_PIXELS = 1024
-_MOST_UNROLLED = 7
 
 
 @dataclass(frozen=True)
@@ -52,11 +51,6 @@ class Scheme:
     kind: TileKind
     boxes: Boxes
     cycles: float
-
-
-def _unrolled_taps(problem: Problem) -> int:
-    steps = problem.width.kernel if taps_innermost(problem) else problem.channels
-    return steps if 1 < steps <= _MOST_UNROLLED else 0
 
 
 def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
@@ -83,7 +77,6 @@ def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
         ]
     dense = outer_tile(target, stored, min(dense.shape.vectors, ceil_div(problem.filters, BLOCK)))
     if problem.channels <= FEW_CHANNELS:
-        dense = replace(dense, taps=_unrolled_taps(problem))
         return [
             ("conv.few_channels", f"reads the {problem.channels} input channels as they lie, unpadded", dense)
         ]
@@ -140,7 +133,12 @@ def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: Ti
                 strip *= row_taps * column_taps * depth * step + per_pixel
                 total += row_count * column_count * (strip + _STRIP_CYCLES)
         rereads = weight_bytes * boxes.places / _L3_BYTES_PER_CYCLE / 4
-        return total * passes * boxes.images.parts + rereads + 200 * boxes.count
+        return (
+            total * passes * boxes.images.parts
+            + rereads
+            + 200 * boxes.count
+            + trading_cycles(problem, boxes, target)
+        )
 
     # Every pass of a group reads the box's input again, so that must stay in L2, which another
     # thread on the core may share.
@@ -152,8 +150,16 @@ def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: Ti
     boxes, total = best_boxes(
         problem.out.shape, most_pixels, problem.filters, kind.columns, target.cores, cycles
     )
+    boxes = finer(boxes, kind.columns, task_count(total, target.cores))
     total += layout_cycles(problem, reads_in_place(problem, kind))
     return Scheme(kernel, reason, kind, boxes, total)
+
+
+def trading_cycles(problem: Problem, boxes: Boxes, target: Target) -> float:
+    """Layers that share out their pixels alike find their input in the cache of the core that needs it."""
+    traded_bytes = (problem.x.size + problem.out.size) * problem.out.item_bytes
+    trades = boxes.places < target.cores and traded_bytes > 2 * target.l2_bytes
+    return trades * traded_bytes / (2 * _L3_BYTES_PER_CYCLE)
 
 
 def layout_cycles(problem: Problem, in_place: bool) -> float:
@@ -181,7 +187,12 @@ def emit_direct(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     problem = prepare(draft, problem, kind.a, reads_in_place(problem, kind))
     packed = None
     if problem.weight:
-        (packed,) = draft.pack(problem.weight, lambda once, weight: (pack_weight(once, weight, kind),))
+        # This order is slower to pack, so it is for weights that are packed once.
+        in_bursts = (
+            kind.is_dense and problem.weight.constant and problem.taps > 1 and problem.group_channels >= BLOCK
+        )
+        pack = pack_in_bursts if in_bursts else pack_weight
+        (packed,) = draft.pack(problem.weight, lambda once, weight: (pack(once, weight, kind),))
     job, worker_bytes = window_job(problem, draft.target, kind, scheme.boxes, packed)
     draft.run(
         "convolution",
@@ -192,5 +203,6 @@ def emit_direct(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         worker_bytes=worker_bytes,
         **problem.operands(packed),
     )
+    draft.over_residual = True
     draft.choose(scheme.kernel, scheme.reason)
     _describe(draft, problem, kind, scheme.boxes)

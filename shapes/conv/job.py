@@ -25,8 +25,8 @@ CHANNELS_INNERMOST, TAPS_INNERMOST, BLOCKS_INNERMOST = range(3)
 REGION_BYTES = 56
 
 FEW_CHANNELS = 4
-# Zen 3: in channels, and in filters that then share the copy.
-_GATHER_FROM = 128
+# Zen 3: the fewest channels, and the fewest filters to share the copy.
+_GATHER_CHANNELS, _GATHER_FILTERS = 128, 64
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,7 @@ class WindowJob:
     x_lane: int
     x_item_bytes: int
     weight_pass: int
+    weight_block: int
     weight_channel: int
     weight_filter: int
     weight_item_bytes: int
@@ -152,6 +153,16 @@ def pack_weight(draft: Draft, weight: View, kind: TileKind) -> View:
     return pack_panels(draft, weight.permuted((1, 2, 3, 0)), kind.columns, kind.b)
 
 
+def pack_in_bursts(draft: Draft, weight: View, kind: TileKind) -> View:
+    """[pass][block][kh][kw][channel][filters of the pass]. Without whole blocks, all is one block."""
+    (filters, channels, *kernel), (filter_step, step, *tap_steps) = weight.shape, weight.strides
+    lanes = channels if channels % BLOCK else BLOCK
+    blocks = weight.restrided(
+        (channels // lanes, *kernel, lanes, filters), (lanes * step, *tap_steps, step, filter_step)
+    )
+    return pack_panels(draft, blocks, kind.columns, kind.b)
+
+
 def _output_axes(problem: Problem, boxes: Boxes, stage_filters: int) -> tuple[list[Axis], Columns, Delivery]:
     out = problem.out
     axes = axes_of(out.shape, bias=problem.bias, residual=problem.residual, out=out)
@@ -177,6 +188,12 @@ def window_job(
     bias, residual = replace(Columns.along(problem.bias, 1), by_row=False), Columns.along(problem.residual, 1)
     epilogue = make_epilogue(out.dtype, out_columns, bias, residual, problem.activation)
     weight_pass, weight_channel, *weight_taps = packed.strides[:4] if packed else (0, 0, 0, 0)
+    weight_block = BLOCK * weight_channel
+    if packed and packed.rank > 5:
+        weight_block, weight_channel = (
+            weight_channel if packed.shape[1] > 1 else BLOCK * kind.columns,
+            kind.columns,
+        )
     height, width = (
         Slide(window.bands(problem.count_padding), output, -window.before * step, window.dilation * step, tap)
         for window, output, step, tap in zip(
@@ -184,8 +201,8 @@ def window_job(
         )
     )
     depth = problem.group_channels
-    # A chunk of one pass's weights should stay in L1 while the tiles of a box use it.
-    in_l1 = target.l1_bytes // 2 // (problem.taps * BLOCK * 4) + BLOCK // 2
+    # A chunk of one pass's weights should about fit L1 while the tiles of a box use it.
+    in_l1 = target.l1_bytes // (problem.taps * BLOCK * 4) + BLOCK // 2
     chunk = depth if dot else even_chunk(depth, in_l1, BLOCK)
     order = TAPS_INNERMOST if taps_innermost(problem) else CHANNELS_INNERMOST
     regions_at = round_up(boxes.pixels * ROW_BYTES, LINE_BYTES)
@@ -197,7 +214,8 @@ def window_job(
     if (
         x.blocked
         and problem.is_pointwise
-        and min(depth, boxes.filters.chunk) >= _GATHER_FROM
+        and depth >= _GATHER_CHANNELS
+        and problem.filters >= _GATHER_FILTERS
         and problem.groups == 1
     ):
         blocks = ceil_div(depth, BLOCK)
@@ -218,6 +236,7 @@ def window_job(
         x_lane=1 if x.blocked else x.strides[1],
         x_item_bytes=x.item_bytes,
         weight_pass=weight_pass,
+        weight_block=weight_block,
         weight_channel=weight_channel,
         weight_filter=weight_pass if dot else 1,
         weight_item_bytes=packed.item_bytes if packed else 0,

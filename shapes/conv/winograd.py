@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from shapes.axes import Split
 from shapes.conv.boxes import Boxes, best_boxes
 from shapes.conv.direct import layout_cycles
 from shapes.conv.geometry import Window
@@ -17,6 +18,9 @@ SIDES = (4, 2)
 """The outputs along each side of a patch."""
 FEWEST_CHANNELS = 16
 """Below this people filter images, and expect exact zeros: "auto" stays direct."""
+WHOLE, INPUTS, PRODUCTS, OUTPUTS = range(4)
+"""A task does all the work on a box. Or else there is one box of pixels and three phases, whose tasks are
+blocks of channels, points, and passes of filters."""
 
 # Zen 3, in cycles for each point of one block of one patch.
 _INPUT_CYCLES = 7
@@ -25,6 +29,7 @@ _WEIGHT_CYCLES = 10
 _STRIP_CYCLES = 60
 _L3_BYTES_PER_CYCLE = 12
 _MEMORY_BYTES_PER_CYCLE = 6
+_MOST_STAGED_PATCHES = 32
 _L3_BYTES = 24 * 2**20
 
 
@@ -56,6 +61,7 @@ class WinogradJob:
     product_point: int
     inputs_at: int
     products_at: int
+    stage: int = WHOLE
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class Scheme:
     kind: TileKind
     boxes: Boxes
     cycles: float
+    in_stages: bool
 
 
 def obstacle(kernel: Shape, stride: Shape, dilation: Shape, groups: int, dtype: str) -> str:
@@ -124,7 +131,13 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
     total += layout_cycles(problem, _reads_in_place(problem, kind))
     if not problem.weight.constant:
         total += weight_bytes * (_WEIGHT_CYCLES / LINE_BYTES + 1 / bandwidth)
-    return Scheme(side, kind, boxes, total)
+    # Such weights stream from beyond L2 in any case, and no core need transform the input again.
+    in_stages = patches <= _MOST_STAGED_PATCHES and weight_bytes > 4 * target.l2_bytes
+    if in_stages:
+        sizes = problem.images, problem.height.outputs, problem.width.outputs
+        images, rows, columns = (Split(size, size) for size in sizes)
+        boxes = Boxes(images, rows, columns, Split(problem.filters, kind.columns))
+    return Scheme(side, kind, boxes, total, in_stages)
 
 
 def best_scheme(problem: Problem, target: Target) -> Scheme:
@@ -163,10 +176,11 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     patches, point_count = _patches(boxes, side), (side + 2) ** 2
     # Odd numbers of cache lines keep the patches, and the points, out of the same cache sets.
     input_patch, product_patch = (
-        ceil_div(n, BLOCK) * BLOCK | BLOCK for n in (problem.channels, boxes.filters.chunk)
+        ceil_div(n, BLOCK) * BLOCK | BLOCK
+        for n in (problem.channels, problem.filters if scheme.in_stages else boxes.filters.chunk)
     )
     input_point, product_point = patches * input_patch | BLOCK, patches * product_patch | BLOCK
-    inputs_at = direct_bytes
+    inputs_at = 0 if scheme.in_stages else direct_bytes
     products_at = inputs_at + point_count * input_point * 4
     last = kind.for_last_pass(round_up(problem.filters, BLOCK))
     job = WinogradJob(
@@ -187,15 +201,22 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         inputs_at=inputs_at,
         products_at=products_at,
     )
-    draft.run(
-        "convolution",
-        spec("winograd", side, kind.register_lanes),
-        job,
-        tasks=boxes.count,
-        cycles=scheme.cycles,
-        worker_bytes=products_at + point_count * product_point * 4,
-        **problem.operands(direct),
-    )
+    end = products_at + point_count * product_point * 4
+    stages, shared = {WHOLE: boxes.count}, None
+    if scheme.in_stages:
+        stages = {INPUTS: ceil_div(problem.channels, BLOCK), PRODUCTS: point_count, OUTPUTS: boxes.count}
+        shared = draft.temporary((end,), "uint8")
+    for stage, tasks in stages.items():
+        draft.run(
+            "convolution",
+            spec("winograd", side, kind.register_lanes),
+            replace(job, stage=stage),
+            tasks=tasks,
+            cycles=scheme.cycles,
+            worker_bytes=direct_bytes if shared else end,
+            shared=shared,
+            **problem.operands(direct),
+        )
     windows = problem.height, problem.width
     total = problem.images * ceil_div(windows[0].outputs, side) * ceil_div(windows[1].outputs, side)
     interior = problem.images * _interior_patches(windows[0], side) * _interior_patches(windows[1], side)
@@ -206,4 +227,6 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         f"interior: {inside} pixels in {interior} patches on the fast path; "
         f"border: {problem.pixels - inside} pixels in {total - interior} patches on the padded path"
     )
-    draft.note(f"tile: {kind.shape}; {boxes}")
+    draft.note(
+        f"tile: {kind.shape}; {'in three phases, by channels, points and filters' if shared else boxes}"
+    )

@@ -22,6 +22,7 @@ from shapes.view import View
 DIRECT, PIECES, MATRIX = range(3)
 STAGE_ELEMENTS = 2048
 MAX_OPERANDS = 3
+_LONG_FORMULAS = {"exp", "erf", "tanh", "sigmoid", "gelu", "gelu_tanh", "silu", "mish"}
 
 # Zen 3. Rows of _LONG_ROW are never worth staging, and an array below _SMALL_ARRAY is not worth a table.
 _LONG_ROW = 512
@@ -94,6 +95,11 @@ class LoopKind:
     stored: str
     streams: bool = False
     """Store past the caches, which a result this large would only flush."""
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it is a long chain of instructions, each of which waits for the last."""
+        return bool(_LONG_FORMULAS & {self.formula, self.activation})
 
     @property
     def spec(self) -> Spec:

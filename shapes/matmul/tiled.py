@@ -7,7 +7,7 @@ from shapes.axes import Axis, Split, imbalance, turns
 from shapes.integers import ceil_div, even_chunk, round_up
 from shapes.matmul.job import Depth, Left, Packer, Passes, ProductJob, Right
 from shapes.matmul.problem import Nest, Product, nest_of
-from shapes.plan import LINE_BYTES, PARALLEL_CYCLES, Draft, spec
+from shapes.plan import LINE_BYTES, PARALLEL_CYCLES, Draft, spec, task_count
 from shapes.reorder import MatrixSteps, matrix_copy, pack_panels
 from shapes.target import BLOCK, Target
 from shapes.tiling import (
@@ -77,7 +77,14 @@ def _choose(product: Product, nest: Nest, target: Target) -> Scheme:
     )
 
 
-def _splits(nest: Nest, kind: TileKind, target: Target, depth: Depth) -> tuple[Split, ...]:
+def _packs_a(a: View, nest: Nest, kind: TileKind) -> bool:
+    # Rows a multiple of a page apart, or elements far apart, fight over cache sets when read many times.
+    conflicts = nest.depth.x != 1 or (nest.rows.x * a.item_bytes % 4096 == 0 and nest.row_count > 1)
+    rereads = nest.columns.size >= _PACKS_A_FROM_COLUMNS
+    return kind.product != "dot" and (a.dtype != kind.a or (conflicts and rereads))
+
+
+def _splits(a: View, nest: Nest, kind: TileKind, target: Target, depth: Depth) -> tuple[Split, ...]:
     """Chunks of stack, rows and columns that fit L2, and keep the busiest core least busy."""
     columns, sum_bytes = nest.columns.size, dtypes.ITEM_BYTES[kind.dtype]
     most_rows = min(max(target.l2_bytes * 3 // 8 // (depth.chunk * sum_bytes), kind.shape.rows), _MOST_ROWS)
@@ -99,7 +106,15 @@ def _splits(nest: Nest, kind: TileKind, target: Target, depth: Depth) -> tuple[S
             cost = tile_rows_cost(height, kind) / height + 4 / height + 4 / across.chunk
             cost *= imbalance([outer, stack, rows, across], cores)
             candidates.append((cost, len(candidates), (stack, rows, across)))
-    return min(candidates)[2]
+    stack, rows, across = min(candidates)[2]
+    if cores > 1:
+        tasks = task_count(nest.products / target.products_per_cycle(kind.dtype), cores)
+        chunk = even_chunk(columns, columns * outer.size * stack.parts * rows.parts // tasks, kind.columns)
+        if nest.total_depth > depth.chunk and _packs_a(a, nest, kind):
+            # Each task then packs all its a again.
+            chunk = max(chunk, round_up(_PACKS_A_FROM_COLUMNS, kind.columns))
+        across = Split(columns, min(chunk, across.chunk))
+    return stack, rows, across
 
 
 def _packed_once(draft: Draft, product: Product, kind: TileKind) -> tuple[Nest, View, Right]:
@@ -123,12 +138,10 @@ def _packed_once(draft: Draft, product: Product, kind: TileKind) -> tuple[Nest, 
     )
 
 
-def _left(a: View, nest: Nest, scheme: Scheme, depth: Depth, height: int, columns: int) -> tuple[Left, int]:
+def _left(a: View, nest: Nest, scheme: Scheme, depth: Depth, height: int) -> tuple[Left, int]:
     """How the tile reads a, and where a worker's scratch is free from."""
     kind, at = scheme.kind, round_up(height * ROW_BYTES, LINE_BYTES)
-    # Rows a multiple of a page apart, or elements far apart, fight over cache sets when read many times.
-    conflicts = nest.depth.x != 1 or (nest.rows.x * a.item_bytes % 4096 == 0 and height > 1)
-    if kind.product == "dot" or (a.dtype == kind.a and not (conflicts and columns >= _PACKS_A_FROM_COLUMNS)):
+    if not _packs_a(a, nest, kind):
         return Left(a.item_bytes, nest.depth.x * depth.unit), at
     row = ceil_div(depth.chunk, depth.unit * BLOCK) * BLOCK | BLOCK
     copy = matrix_copy(a.dtype, a.dtype if kind.product == "pairs" else kind.a)
@@ -164,9 +177,9 @@ def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
     kind, is_dot = scheme.kind, scheme.kind.product == "dot"
     part = Split(nest.depth.size, round_up(ceil_div(nest.depth.size, parts.size), BLOCK) or 1)
     depth = Depth(nest.depth, part, even_chunk(part.chunk, scheme.depth_chunk, BLOCK), scheme.unit, is_dot)
-    stack, rows, columns = _splits(nest, kind, target, depth)
+    stack, rows, columns = _splits(product.a, nest, kind, target, depth)
     height, last = stack.chunk * rows.chunk, kind.for_last_pass(columns.size)
-    left, free_at = _left(product.a, nest, scheme, depth, height, columns.chunk)
+    left, free_at = _left(product.a, nest, scheme, depth, height)
     shared = b.constant or stack.parts * rows.parts > 1 or any(axis.y == 0 for axis in nest.batch)
     overlap = kind.covered(columns.size) - columns.size
     if (
@@ -220,6 +233,7 @@ def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
     )
     if not product.b.constant and not is_dot:
         draft.siblings = tuple({kind.for_last_pass(rest).spec for rest in range(1, kind.columns + 1)})
+    draft.over_residual = bool(product.residual) and not overlap
     draft.choose(scheme.kernel, scheme.reason)
     sizes = f"({nest.row_count} x {nest.total_depth}) @ ({nest.total_depth} x {columns.size})"
     draft.note(f"{turns(nest.batch)} x {sizes}; tile: {kind.shape}")

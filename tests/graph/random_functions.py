@@ -75,6 +75,8 @@ def _move(rng, x, others):
         lambda: nk.reshape(x, (n, c, w, h)),
         lambda: nk.reshape(nk.transpose(x, (0, 2, 1, 3)), (n, h, 1, c * w))[..., :8],
         lambda: nk.reshape(x, x.shape)[:, ::-1, ::2],
+        lambda: nk.transpose(nk.softmax(nk.transpose(x, (0, 2, 3, 1))), (0, 3, 1, 2)),
+        lambda: nk.transpose(nk.transpose(nk.reshape(x, (n, c, h * w)), (0, 2, 1))[None], (1, 3, 0, 2)),
         lambda: nk.stack([nk.mean(x, 0), nk.reshape(x, x.shape)[0]]),
     )
     return _pick(rng, moves)()

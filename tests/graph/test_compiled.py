@@ -170,8 +170,24 @@ def chain(length):
 
 
 def test_buffers_are_reused():
+    def normalised_often(x):
+        for _ in range(20):
+            x = nk.layer_norm(x)
+        return x
+
     x = np.ones((256, 256), np.float32)
-    assert Executable(nk.compile(chain(40)).graph(x)).arena_bytes == 2 * x.nbytes
+    assert Executable(nk.compile(normalised_often).graph(x)).arena_bytes == 2 * x.nbytes
+
+
+def test_a_result_overwrites_only_an_input_that_is_spent():
+    def function(x):
+        y = nk.relu(x)
+        row = y[0]
+        return nk.tanh(y) + row
+
+    x = np.random.default_rng(0).standard_normal((256, 256), np.float32)
+    assert Executable(nk.compile(chain(40)).graph(x)).arena_bytes == 0
+    assert_same(nk.compile(function)(x), function(x))
 
 
 def test_a_long_chain_needs_no_recursion():

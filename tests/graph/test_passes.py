@@ -80,6 +80,50 @@ def test_nodes_left(function, argument, ops):
     assert ops_of(function, argument) == ops
 
 
+def convnext_block(x):
+    x = nk.tanh(x)
+    rows = nk.layer_norm(nk.transpose(CONV(x), (0, 2, 3, 1)))
+    return x * PER_CHANNEL + nk.transpose(rows @ FILTERS[:, :, 0, 0], (0, 3, 1, 2)) + CONV(x)
+
+
+def patch_embedding(x):
+    return nk.layer_norm(nk.transpose(nk.reshape(CONV(x), (1, 16, 16)), (0, 2, 1)))
+
+
+def test_transposes_around_convolutions_cancel():
+    assert ops_of(patch_embedding, IMAGE) == "transpose conv2d reshape layer_norm"
+    assert ops_of(convnext_block, IMAGE) == "transpose tanh conv2d layer_norm multiply matmul transpose"
+
+
+def test_one_transpose_does_not_turn_a_long_chain_of_convolutions():
+    graph = graph_of(lambda x: nk.transpose(CONV(CONV(CONV(x))), (0, 2, 3, 1)), IMAGE)
+    assert [node.output.blocked for node in graph.nodes] == [True, True, False, False]
+
+
+def rolled(x):
+    x = nk.concatenate([x[:, 1:], x[:, :1]], 1)
+    return nk.concatenate([x[:, :, -3:], x[:, :, :-3]], 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "ops"),
+    [
+        (rolled, "reshape gather reshape"),
+        (
+            lambda x: nk.reshape(nk.transpose(rolled(x), (0, 2, 1, 3))[:, ::-1], (-1, 32)),
+            "reshape gather reshape",
+        ),
+        (lambda x: rolled(x)[..., :8], "reshape gather reshape slice"),
+        (lambda x: rolled(nk.concatenate([x, x], -1)), "reshape gather reshape"),
+        (lambda x: nk.concatenate([x[:, 1:], x[:, :1]], 1), "slice slice concatenate"),
+    ],
+)
+def test_shuffled_rows_are_one_gather(function, ops):
+    x = normal(2, 4, 6, 16)
+    assert ops_of(function, x) == ops
+    assert_same(nk.compile(function)(x), function(x))
+
+
 def test_values_stay_blocked_through_split_and_concatenate_of_any_channels():
     def function(x):
         low, high = nk.split(CONV(x), sizes=[8, 8], axis=1)

@@ -47,7 +47,7 @@ def test_each_worker_packs_once_and_the_job_survives_the_loss_of_one(tmp_path, m
         rng.standard_normal((640, 48), np.float32),
     )
     expected = np.concatenate([layer(batch) for batch in np.split(rows, 16)])
-    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,

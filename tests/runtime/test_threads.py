@@ -46,3 +46,30 @@ def test_the_pool_starts_late_and_leaves_the_start_method_open(run):
         print(early, parallel._is_initialized, multiprocessing.get_start_method(allow_none=True))
     """
     assert run(script) == "False True None"
+
+
+def test_any_number_of_workers_does_every_task_once(run):
+    # With more workers than cores some start late, so that others take their tasks.
+    script = """
+        import numba
+
+        rng = np.random.default_rng(0)
+        normal = lambda *shape: rng.standard_normal(shape, np.float32)
+        image, rows = normal(1, 256, 14, 14), normal(300, 1024)
+        layers = [nk.Conv2d(normal(256, 256, size, size), padding=size // 2) for size in (1, 3)]
+        linear = nk.Linear(rows[:256])
+
+        def results():
+            counts = np.zeros(2**20, np.float32)
+            yield nk.add(counts, 1, out=counts)
+            yield linear(rows)
+            yield from (np.asarray(layer(nk.to_blocked(image))) for layer in layers)
+
+        numba.set_num_threads(1)
+        expected = list(results())
+        for threads in (2, 3, 11) * 10:
+            numba.set_num_threads(threads)
+            assert all(map(np.array_equal, results(), expected))
+        print((expected[0] == 1).all())
+    """
+    assert run(script, NUMBA_NUM_THREADS=11, OMP_WAIT_POLICY="passive") == "True"

@@ -23,25 +23,27 @@ CPUS = {
 }
 
 
-def hottest_loop(kind, target, instruction):
-    """Of the blocks that jump back to their own start, the one with the most of `instruction`."""
+def product_loops(kind, target, instruction):
+    """The blocks that jump back to their own start, and hold the products of at least a whole tile."""
     machine = Machine(host_machine().triple, *CPUS[target])
     with writing_for(machine):
         text = compiler.assembly(registry.define(kind.spec), machine)
+    text = re.sub(r"\n\s*#.*", "", text)
     loops = re.finditer(r"^(\.?LBB\w+):.*\n(?:\t.*\n)*?\tj\w+\t\1$", text, re.MULTILINE)
-    return max((loop[0] for loop in loops), key=lambda loop: loop.count(instruction))
+    sums = kind.shape.rows * kind.columns // kind.register_lanes
+    single_blocks = (loop[0] for loop in loops if loop[0].count("\tj") == 1)
+    return [loop for loop in single_blocks if loop.count(instruction) >= sums]
 
 
 def check_loop(kind, target, instruction):
-    loop = hottest_loop(kind, target, instruction)
-    products = [line for line in loop.splitlines() if instruction in line]
-    sums = kind.shape.rows * kind.columns // kind.register_lanes
+    loops = product_loops(kind, target, instruction)
+    assert len(loops) >= 4, "two heights are unrolled, and the general form has several"
     register = "%zmm" if target.register_bytes == 64 else "%ymm"
-    assert len(products) >= sums and len(products) % sums == 0, loop
-    assert all(register in line for line in products), loop
-    # The loop has no result to store, so any vector store is a spill, and any use of the stack a reload.
-    assert not re.findall(r"^\tv\w+\t%[xyz]mm\d+, \S*\(.*", loop, re.MULTILINE), loop
-    assert not re.findall(r"^\tv.*\(%rsp\).*", loop, re.MULTILINE), loop
+    for loop in loops:
+        assert all(register in line for line in loop.splitlines() if instruction in line), loop
+        # The loop has no result to store, so any vector store is a spill, and any use of the stack a reload.
+        assert not re.findall(r"^\tv\w+\t%[xyz]mm\d+, \S*\(.*", loop, re.MULTILINE), loop
+        assert not re.findall(r"^\tv.*\(%rsp\).*", loop, re.MULTILINE), loop
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

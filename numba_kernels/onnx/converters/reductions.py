@@ -1,7 +1,7 @@
 """Reductions and normalisations."""
 
 from functools import partial
-from math import inf, prod
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -19,8 +19,7 @@ Flag = Literal[0, 1]
 
 
 def _extreme_of_nothing(op: str, x: Tensor) -> np.ndarray:
-    name = TYPE_NAMES[x.dtype]
-    low, high = (-inf, inf) if name in dtypes.FLOATS else dtypes.integer_range(name)
+    low, high = dtypes.extremes(TYPE_NAMES[x.dtype])
     return np.array(low if op == "max" else high, x.dtype)
 
 

@@ -225,6 +225,7 @@ def guarded_scratch(monkeypatch):
     monkeypatch.setattr(errors, "MAX_BYTES", 2**28)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:tests.support.reference")
 @pytest.mark.parametrize(
     ("first_seed", "cases"),
     [(0, 6000), *(pytest.param(number, 10_000, marks=pytest.mark.slow) for number in range(1, 11))],

@@ -9,7 +9,7 @@ from tests.support import checks, data, reference
 from tests.support.checks import assert_close, assert_same, noting
 from tests.support.data import integers, pick
 from tests.support.memory import any_view
-from tests.support.targets import bfloat16_targets, every_target, sweeps
+from tests.support.targets import CRAMPED, bfloat16_targets, every_target, sweeps
 
 DIRECT_ERROR, WINOGRAD_ERROR = 1e-5, 5e-5
 WIDTHS = (5, 8, 15, 16, 17, 32, 33, 48, 64, 70, 80, 112)
@@ -111,6 +111,37 @@ def test_winograd(target, seeds, poisoned):
     with using(target):
         for seed in seeds:
             check(seed, "3x3", algorithm="winograd", tolerance=WINOGRAD_ERROR, poisoned=poisoned)
+
+
+@pytest.mark.parametrize("poisoned", [False, True], ids=["finite", "poisoned"])
+@pytest.mark.parametrize("form", ["Blocked", "NCHW", "NHWC"])
+def test_winograd_in_three_phases(form, poisoned):
+    rng = np.random.default_rng(0)
+    x, weight = integers(rng, (2, 37, 6, 9)), integers(rng, (40, 37, 3, 3))
+    x[1, 5, 2, 3] = np.inf if poisoned else 1
+    expected = reference.conv2d(x, weight, padding=1).astype("f4")
+    with using(CRAMPED):
+        layer = nk.Conv2d(weight, padding=1, algorithm="winograd", layout=checks.layout_of(form))
+        assert "three phases" in str(nk.explain(layer, nk.to_blocked(x)))
+        actual = checks.run_in_form(rng, form, expected, layer, x)
+    checks.assert_each_close(actual, checks.in_form(expected, form), rtol=0, atol=0.02)
+
+
+@every_target
+@pytest.mark.parametrize("kind", ["dense", "pointwise", "grouped", "depthwise", "3x3"])
+def test_the_result_may_be_the_residual(target, kind):
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        x_shape, weight_shape, geometry = draw_problem(rng, kind)
+        x, weight = integers(rng, x_shape), integers(rng, weight_shape)
+        sums = reference.conv2d(x, weight, **geometry)
+        addend = integers(rng, sums.shape)
+        form = pick(rng, (np.array, nk.to_blocked))
+        with using(target), noting(seed=seed):
+            nk.Conv2d(weight, **geometry, algorithm="direct")(
+                form(x), residual=(out := form(addend)), out=out
+            )
+            assert_same(np.asarray(out), (sums + addend).astype("f4"))
 
 
 @every_kind

@@ -187,3 +187,20 @@ def test_linear_owns_its_weights_and_serves_any_batch_and_machine(dtype, inputs,
             with using(target), noting(batch=batch, residual=residual.shape, target=str(target)):
                 assert_same(run_into(rng, expected, layer, any_view(rng, x), residual=residual), expected)
                 assert_same(pickle.loads(pickle.dumps(layer))(x, residual=residual), expected)
+
+
+@every_target
+@pytest.mark.parametrize("constant", [False, True])
+def test_the_result_may_be_the_residual(target, constant):
+    rng = np.random.default_rng(0)
+    for rows, depth, columns in ((1, 40, 130), (3, 20, 49), (50, 33, 49), (50, 70, 64), (40, 9000, 7)):
+        a, b, out = (
+            rng.integers(-3, 4, s).astype("f4") for s in ((rows, depth), (depth, columns), (rows, columns))
+        )
+        expected = a @ b + out
+        with using(target):
+            if constant:
+                nk.Linear(b.T)(a, residual=out, out=out)
+            else:
+                nk.matmul(a, b, residual=out, out=out)
+        assert_same(out, expected)
