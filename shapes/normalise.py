@@ -15,7 +15,10 @@ from shapes.target import BLOCK
 from shapes.view import View
 
 MOST_ROWS = 64
+SOFTMAX_GROUP = 4
 _TASK_ELEMENTS = 2048
+_LONGEST_GROUPED = 1024
+"""Longer rows would push one another out of L1."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,8 @@ class RowsJob:
     epsilon: float = 0.0
 
 
-def _rows(count: int, length: int) -> Split:
-    return Split(count, even_chunk(count, min(max(_TASK_ELEMENTS // length, 4), MOST_ROWS)))
+def _rows(count: int, length: int, unit: int = 1) -> Split:
+    return Split(count, even_chunk(count, min(max(_TASK_ELEMENTS // length, 4), MOST_ROWS), unit))
 
 
 def plan_softmax(draft: Draft, x: View, *, logarithm: bool, axis: Any = -1) -> None:
@@ -40,13 +43,23 @@ def plan_softmax(draft: Draft, x: View, *, logarithm: bool, axis: Any = -1) -> N
     dtype = dtypes.working(out.dtype)
     outer, length, columns = prod(x.shape[:axis]), prod(x.shape[axis : axis + 1]), prod(x.shape[axis + 1 :])
     x = contiguous(draft, plain(draft, x), dtype)
-    job = RowsJob(_rows(outer, length), length, columns)
+    lanes = draft.target.register_lanes(dtype)
+    grouped = (
+        columns == 1 and outer >= SOFTMAX_GROUP and lanes <= length <= _LONGEST_GROUPED and not logarithm
+    )
+    job = RowsJob(_rows(outer, length, SOFTMAX_GROUP if grouped else 1), length, columns)
     tasks = job.rows.parts if columns == 1 else outer * ceil_div(columns, BLOCK)
     with written(draft, out, directly=out.is_contiguous and out.dtype == dtype, dtype=dtype) as target:
-        body = spec("softmax", dtype, draft.target.register_lanes(dtype), logarithm, columns > 1)
+        body = (
+            spec("softmax_groups", dtype, lanes)
+            if grouped
+            else spec("softmax", dtype, lanes, logarithm, columns > 1)
+        )
         draft.run("elementwise", body, job, tasks=tasks, cycles=1.5 * x.size + 20 * outer, x=x, out=target)
     draft.in_place = True
-    if columns == 1:
+    if grouped:
+        draft.choose("softmax.groups", f"short rows: {SOFTMAX_GROUP} at a time share their loops")
+    elif columns == 1:
         draft.choose("softmax.rows", "the axis is contiguous: a few rows at a time stay in L1 for all passes")
     else:
         draft.choose("softmax.columns", "the axis is not the last: each lane normalises its own column")

@@ -126,6 +126,8 @@ class Epilogue:
     clamps_above: bool = False
     activate: Spec | None = None
     parameters: Parameters = Parameters()
+    scattered: bool = False
+    """The rows of the result lie apart, where the CPU would not fetch them ahead by itself."""
 
 
 def make_epilogue(

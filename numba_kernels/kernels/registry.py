@@ -28,8 +28,9 @@ _MODULES = {
     "product": "matmul",
     "tiny_product": "matmul",
     "reduce": "reduction",
-    "softmax": "normalise",
-    "layer_norm": "normalise",
+    "softmax": "softmax",
+    "softmax_groups": "softmax",
+    "layer_norm": "layer_norm",
 }
 
 

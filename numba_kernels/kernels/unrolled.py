@@ -6,13 +6,14 @@ strip's nested loops are first flattened into lists of offsets, and bursts are u
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 from numba_kernels.kernels.epilogue import Sums, activate_spilled, add_simply, has_simple_addends, store_whole
 from numba_kernels.kernels.tile_steps import new_chains, seed, take_step, totals
 from numba_kernels.simd.bridge import pointer_at
 from numba_kernels.simd.flow import Variable, either, opaque, repeat, settle, times, when
-from numba_kernels.simd.pointer import Pointer, pick, stack, walk
+from numba_kernels.simd.pointer import BYTE, Pointer, pick, stack, walk
 from numba_kernels.simd.value import Value, at_most, index, where
 from shapes.target import BLOCK
 from shapes.tiling import TileKind
@@ -100,11 +101,15 @@ def _run_tiles(
     kind, strip = depth.kind, depth.strip
     ahead, done = Variable(strip.ahead.as_integer()), Variable(0)
     finishes = strip.finishes.differs(0)
+    prefetches = finishes & strip.epilogue.scattered.differs(0)
     stores = finishes & strip.epilogue.activate.as_integer().equals(0)
     rows, held = strip.rows + first, strip.partial.cast(kind.dtype) + first * kind.columns
     for height, tiles in ((kind.shape.rows, full), (kind.shape.rows - 1, short)):
         for _ in times(tiles):
             own = rows + done.value
+            with when(prefetches):
+                for r, column in product(range(height), range(kind.columns, 0, -BLOCK)):
+                    (strip.out.cast(kind.stored) + own[r].out + (column - 1)).cast(BYTE).prefetch()
             sums, offset = depth.sums(own, height, ahead), partial(_offset, own)
             with when(strip.resumes):
                 sums.add_spilled(held + done.value * kind.columns)

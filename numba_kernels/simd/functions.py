@@ -48,17 +48,21 @@ def _exp_remainder(r: float) -> float:
     return math.fsum(r**k / math.factorial(k + 2) for k in range(20))
 
 
-def _split_exp(x: Value) -> tuple[Value, Value]:
-    """exp(x) as a value near 1, and a power of two in the place of a float's exponent."""
+def _split_exp(x: Value, whole: float = 1.0) -> tuple[Value, Value]:
+    """exp(x) as a value near 1, and a power of two in the place of a float's exponent.
+
+    With a `whole` of 0 the value is less 1, and has lost no digits to that 1.
+    """
     info = np.finfo(x.dtype)
-    # Adding this leaves the nearest integer in the low bits.
-    shifter = 1.5 * 2.0**info.nmant
+    # Adding this leaves the nearest integer in the low bits, biased as an exponent is.
+    shifter = 1.5 * 2.0**info.nmant + (info.maxexp - 1)
     shifted = fma(x, 1 / math.log(2), shifter)
     power = shifted - shifter
     high, low = _LN2_PARTS[x.dtype]
     r = fma(power, -low, fma(power, -high, x))
-    remainder = _approximate(_exp_remainder, r, -_HALF_LN2, _HALF_LN2, (4, 10))
-    return fma(fma(remainder, r, 1.0), r, 1.0), shifted.bits_as(f"int{info.bits}") << info.nmant
+    remainder = _approximate(_exp_remainder, r, -_HALF_LN2, _HALF_LN2, (4, 10) if whole else (5, 10))
+    near = fma(fma(remainder, r, 1.0), r, whole) if whole else fma(remainder, r * r, r)
+    return near, shifted.bits_as(f"int{info.bits}") << info.nmant
 
 
 def _underflows(x: Value) -> Value:
@@ -68,30 +72,22 @@ def _underflows(x: Value) -> Value:
 def exp_of_nonpositive(x: Value) -> Value:
     """Results that would be subnormal are 0."""
     near_one, exponent = _split_exp(x)
-    info = np.finfo(x.dtype)
-    scale = (exponent + (info.maxexp - 1 << info.nmant)).bits_as(x.dtype)
-    return where(_underflows(x), 0.0, near_one * scale)
+    return where(_underflows(x), 0.0, near_one * exponent.bits_as(x.dtype))
 
 
 def exp(x: Value) -> Value:
     near_one, exponent = _split_exp(x)
-    scaled = (near_one.bits_as(exponent.dtype) + exponent).bits_as(x.dtype)
+    info = np.finfo(x.dtype)
+    scaled = (near_one.bits_as(exponent.dtype) + exponent - (info.maxexp - 1 << info.nmant)).bits_as(x.dtype)
     return where(x < math.log(np.finfo(x.dtype).max), where(_underflows(x), 0.0, scaled), x + math.inf)
 
 
-def _tanh_remainder(square: float) -> float:
-    """(tanh(x) / x - 1) / x**2, from Lambert's continued fraction, which does not cancel."""
-    tail = 0.0
-    for odd in range(41, 1, -2):
-        tail = square / (odd + tail)
-    return -tail / (1 + tail) / square
-
-
 def tanh(x: Value) -> Value:
-    square = x * x
-    small = fma(_approximate(_tanh_remainder, square, 0.0, _NEAR_ZERO**2, (4, 11)) * square, x, x)
-    decay = exp_of_nonpositive(abs(x) * -2.0)
-    return where(abs(x) < _NEAR_ZERO, small, ((1.0 - decay) / (1.0 + decay)).intrinsic("copysign", x))
+    """e / (e + 2), where e is exp(2x) - 1. From 20 on that is 1 in any type."""
+    near_zero, exponent = _split_exp(at_most(abs(x), 20.0) * 2.0, whole=0.0)
+    scale = exponent.bits_as(x.dtype)
+    excess = fma(near_zero, scale, scale - 1.0)
+    return (excess / (excess + 2.0)).intrinsic("copysign", x)
 
 
 _ERFC_KNEE = 3.0

@@ -188,7 +188,7 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         spec("window"),
         Edge(problem.height.size, problem.height.before, problem.x.strides[2]),
         Edge(problem.width.size, problem.width.before, problem.x.strides[3]),
-        make_epilogue("float32", Columns(True, 1, BLOCK)),
+        replace(make_epilogue("float32", Columns(True, 1, BLOCK)), scattered=scheme.in_stages),
         last_tile=last.spec,
         last_pass_filters=last.columns,
         weights_at=(points.offset_bytes - direct.offset_bytes) // 4,

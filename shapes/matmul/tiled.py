@@ -28,6 +28,7 @@ _MOST_ROWS = 1024
 _PAIRS_DEPTH = 8
 _SMALL_PRODUCT = 2**21
 _PACKS_A_FROM_COLUMNS = 128
+_PACKS_B_FROM_TILES = 4
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,8 @@ def _right(b: View, nest: Nest, kind: TileKind, target: Target, fills_vectors: b
         nest.columns.y,
     )
     small = abs(nest.depth.size * nest.depth.y) * b.item_bytes <= target.l1_bytes
+    # The tile is faster on a packed panel, which pays for the copy after a few tiles.
+    small &= nest.depth.y == kind.columns or nest.row_count < _PACKS_B_FROM_TILES * kind.shape.rows
     if kind.product == "dot" or (small and fills_vectors and nest.columns.y == 1 and b.dtype == kind.b):
         return Right(b.item_bytes, *steps)
     copy = spec("pair_matrix") if kind.product == "pairs" else matrix_copy(b.dtype, kind.b)
@@ -213,6 +216,7 @@ def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
     bias, residual = (_columns(nest, role, view) for role, view in addends.items())
     out = Columns(True, 1, BLOCK)
     epilogue = make_epilogue(product.out.dtype, out, bias, residual, product.activation, product.alpha)
+    epilogue = replace(epilogue, scattered=columns.size > kind.columns)
     tiles = (kind if columns.size > kind.columns else last).spec, last.spec
     passes, sum_bytes = Passes(kind.columns, kind.shape.rows, *tiles, overlap), dtypes.ITEM_BYTES[kind.dtype]
     splits, axes = (stack, rows, columns), (nest.stack, nest.rows, nest.summed)
