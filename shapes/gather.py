@@ -31,7 +31,7 @@ def plan_gather(draft: Draft, x: View, indices: View, *, axis: int) -> None:
     if indices.dtype not in dtypes.SIGNED:
         raise TypeError(f"{draft.op}: indices must be signed integers, not {indices.dtype}.")
     out = draft.result(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
-    if not out.size:
+    if not draft.needs_kernel:
         return
     inner = prod(x.shape[axis + 1 :])
     job = GatherJob(

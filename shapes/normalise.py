@@ -38,7 +38,7 @@ def _rows(count: int, length: int, unit: int = 1) -> Split:
 def plan_softmax(draft: Draft, x: View, *, logarithm: bool, axis: Any = -1) -> None:
     axis = options.axis_index(draft.op, axis, x.shape)
     out = draft.result(x.shape, dtypes.floating(x.dtype))
-    if not out.size:
+    if not draft.needs_kernel:
         return
     dtype = dtypes.working(out.dtype)
     outer, length, columns = prod(x.shape[:axis]), prod(x.shape[axis : axis + 1]), prod(x.shape[axis + 1 :])
@@ -83,7 +83,7 @@ def plan_layer_norm(
     for name, view in (("weight", weight), ("bias", bias)):
         check_broadcasts_to(op, name, view.shape if view else (), row, f"the normalised axes of x {x.shape}")
     out = draft.result(x.shape, dtypes.floating(x.dtype))
-    if not out.size:
+    if not draft.needs_kernel:
         return
     dtype, length = dtypes.working(out.dtype), prod(row)
     x = contiguous(draft, plain(draft, x), out.dtype)

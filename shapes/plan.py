@@ -20,6 +20,8 @@ PLACES = (*ROLES, "shared")
 LINE_BYTES = 64
 # Zen 3: a parallel launch costs about 2 us, which is 6,000 cycles.
 PARALLEL_CYCLES = 14_000
+# In a shorter phase, moving a task's data to another core costs more than it saves.
+_BALANCED_CYCLES = 250_000
 _SHORTEST_TASK_CYCLES = 10_000
 _TASKS_PER_CORE = 32
 
@@ -51,6 +53,8 @@ class Phase:
     operands: tuple[View | None, ...]
     tasks: int
     parallel: bool
+    balances: bool
+    """Whether workers take over each other's tasks."""
     worker_bytes: int
 
 
@@ -121,6 +125,8 @@ class Draft:
     inputs: int = 0
     out: View | None = None
     """The caller's `out=`, if any."""
+    only_result: bool = False
+    """Only the checks and the result are wanted, so a planner need not choose a kernel."""
     kernel: str = ""
     in_place: bool = False
     over_residual: bool = False
@@ -148,6 +154,11 @@ class Draft:
         if not out.size:
             self.choose("empty", "the result has no elements, so nothing runs")
         return self._result
+
+    @property
+    def needs_kernel(self) -> bool:
+        """To be asked once the result is fixed and all is checked."""
+        return bool(self._result and self._result.size) and not self.only_result
 
     def choose(self, kernel: str, reason: str) -> None:
         self.kernel = kernel
@@ -179,7 +190,9 @@ class Draft:
             parallel = tasks > 1 and cycles >= PARALLEL_CYCLES
             views = tuple(operands.get(role) for role in PLACES)
             worker_bytes = round_up(worker_bytes, LINE_BYTES)
-            self._phases.append(Phase(family, body, job, views, tasks, parallel, worker_bytes))
+            self._phases.append(
+                Phase(family, body, job, views, tasks, parallel, cycles >= _BALANCED_CYCLES, worker_bytes)
+            )
 
     def pack(self, source: View, packer: Callable[["Draft", View], tuple[View, ...]]) -> tuple[View, ...]:
         """Run `packer`, which fills temporaries: in every call, or just once if `source` is constant."""
@@ -198,7 +211,7 @@ class Draft:
         return Program(tuple(phases), self._scratch_bytes)
 
     def finish(self) -> Plan:
-        assert self._result is not None and self.kernel
+        assert self._result is not None and (self.kernel or self.only_result)
         reasons, packings = tuple(self._reasons), tuple(self._packings)
         return Plan(
             self.op,
@@ -221,10 +234,11 @@ def make_plan(
     target: Target,
     *inputs: View | None,
     out: View | None = None,
+    only_result: bool = False,
     **options: object,
 ) -> Plan:
     """Plan one call: `planner(draft, *inputs, **options)`, with each input in a buffer of its own."""
-    draft = Draft(op, target, len(inputs), out)
+    draft = Draft(op, target, len(inputs), out, only_result)
     placed = [view and replace(view, buffer=FIRST_INPUT + i) for i, view in enumerate(inputs)]
     planner(draft, *placed, **options)
     return draft.finish()

@@ -118,7 +118,7 @@ def _plan(draft: Draft, formula: str, x: View, reduced: Shape, shape: Shape, dty
         empty = next(axis for axis in reduced if not x.shape[axis])
         raise ShapeError(f"{draft.op}: axis {empty} of shape {x.shape} is empty, so it has no {formula}imum.")
     out = draft.result(shape, dtype)
-    if not out.size:
+    if not draft.needs_kernel:
         return
     steps = iter(step for size, step in zip(out.shape, out.strides, strict=True) if size != 1)
     kept = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))

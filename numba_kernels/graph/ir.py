@@ -1,7 +1,8 @@
 """The typed graph. Its contents may change in any release."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ from shapes.view import Shape, View
 
 Move = tuple[str, Any]
 """A "reshape" or "expand" to a shape, a "transpose" by axes, or a "slice" by ranges."""
+
+
+@lru_cache(maxsize=1024)
+def _dense_view(shape: Shape, dtype: str, blocked: bool, constant: bool) -> View:
+    return replace(View.dense(shape, dtype, blocked=blocked), constant=constant)
 
 
 @dataclass(eq=False)
@@ -34,8 +40,7 @@ class Value:
 
     @property
     def view(self) -> View:
-        dense = View.dense(self.shape, self.type_name, blocked=self.blocked)
-        return View(dense.shape, dense.strides, dense.dtype, dense.blocked, self.constant is not None)
+        return _dense_view(self.shape, self.type_name, self.blocked, self.constant is not None)
 
     def __repr__(self) -> str:
         return f"{self.type_name}[{', '.join(map(str, self.shape))}]{' blocked' * self.blocked}"

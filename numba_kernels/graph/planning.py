@@ -22,12 +22,20 @@ def _cached_plan(
     return operator.plan_views(views, out, pickle.loads(options), target)
 
 
-def plan_for(
-    operator: Operator, views: list[View | None], options: dict[str, Any], out: View | None = None
-) -> Plan:
+@lru_cache(maxsize=1024)
+def _cached_result(operator: Operator, views: tuple[View | None, ...], options: bytes) -> View:
+    return operator.plan_views(views, None, pickle.loads(options), current_target(), only_result=True).result
+
+
+def plan_for(operator: Operator, views: list[View | None], options: dict[str, Any], out: View) -> Plan:
     """The plan is for views at the start of their buffers, so that equal nodes share it."""
-    *bare, out = (view and view.placed(0) for view in (*views, out))
-    return _cached_plan(operator, tuple(bare), out, pickle.dumps(options), current_target())
+    bare = tuple(view and view.placed(0) for view in views)
+    return _cached_plan(operator, bare, out.placed(0), pickle.dumps(options), current_target())
+
+
+def result_for(operator: Operator, views: list[View | None], options: dict[str, Any]) -> View:
+    """Checks a call as planning does, in a fraction of the time."""
+    return _cached_result(operator, tuple(views), pickle.dumps(options))
 
 
 def moved(view: View, move: Move) -> View | None:
@@ -73,7 +81,7 @@ def inferred_outputs(node: Node) -> list[Value]:
         value = node.inputs[position]
         assert value is not None
         views[position] = View.dense(shape_after(value.shape, moves), value.type_name)
-    result = plan_for(node.operator, views, node.options).result
+    result = result_for(node.operator, views, node.options)
     return [Value(shape_after(result.shape, node.moves_out), result.dtype, result.blocked)]
 
 

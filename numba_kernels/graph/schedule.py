@@ -78,18 +78,16 @@ class Schedule:
         taken = any(result.buffer == view.buffer for result in self.results)
         return whole and not (buffer.is_input or buffer.constant or taken or view.offset_bytes)
 
-    def _call(
-        self, node: Node | None, operator: Operator, inputs: list[View | None], options: Any, out: View
-    ) -> View:
+    def _call(self, node: Node | None, plan: Plan, inputs: list[View | None], out: View) -> View:
         for view in inputs:
             if view:
                 self.buffers[view.buffer].last = len(self.calls)
-        self.calls.append(Call(node, plan_for(operator, inputs, options, out), tuple(inputs), out))
+        self.calls.append(Call(node, plan, tuple(inputs), out))
         return out
 
     def _copy(self, node: Node | None, view: View) -> View:
         out = self._new_buffer(View.dense(view.shape, view.dtype, blocked=view.blocked))
-        return self._call(node, OPERATORS["cast"], [view], {"dtype": view.dtype}, out)
+        return self._call(node, plan_for(OPERATORS["cast"], [view], {"dtype": view.dtype}, out), [view], out)
 
     def _move(self, node: Node, view: View, move: Move) -> View:
         if strided := moved(replace(view, constant=False), move):
@@ -97,7 +95,8 @@ class Schedule:
         if not view.blocked:
             return self._move(node, self._copy(node, view), move)
         out = self._new_buffer(View.dense(shape_after(view.shape, (move,)), view.dtype, blocked=True))
-        return self._call(node, OPERATORS["channels"], [view], {"channels": move[1][1]}, out)
+        plan = plan_for(OPERATORS["channels"], [view], {"channels": move[1][1]}, out)
+        return self._call(node, plan, [view], out)
 
     def _add_moves(self, node: Node) -> None:
         for value, move in zip(node.outputs, moves_of(node), strict=True):
@@ -118,16 +117,12 @@ class Schedule:
         for position, moves in node.moves_in.items():
             for move in moves:
                 inputs[position] = self._move(node, inputs[position], move)  # type: ignore[arg-type]
-        out = node.output.view
-        spent = not node.moves_out and self._spent_input(
-            node, plan_for(operator, inputs, node.options, out), inputs
-        )
-        self._define(node.output, out := spent or self._new_buffer(out))
-        if node.moves_out:
-            written = undone(out, node)
-            assert written is not None
-            out = written
-        self._call(node, operator, inputs, node.options, out)
+        written = undone(node.output.view, node) if node.moves_out else node.output.view
+        assert written is not None
+        plan = plan_for(operator, inputs, node.options, written)
+        spent = not node.moves_out and self._spent_input(node, plan, inputs)
+        self._define(node.output, out := spent or self._new_buffer(node.output.view))
+        self._call(node, plan, inputs, written.placed(out.buffer))
 
 
 def undone(out: View, node: Node) -> View | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_kernels.graph.ir import Graph, Node, Value
-from numba_kernels.graph.planning import cast_node, make_node, plan_for, reorder_node
+from numba_kernels.graph.planning import cast_node, make_node, reorder_node, result_for
 from numba_kernels.graph.traced import Traced
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
@@ -105,7 +105,7 @@ class Tracer:
         ]
         try:
             options = pickle.loads(pickle.dumps(options))
-            result = plan_for(operator, views, options).result
+            result = result_for(operator, views, options)
         except (TypeError, AttributeError, pickle.PicklingError):
             # An option may not even pickle. The planner itself says best what is wrong.
             operator.plan(taken, None, options)

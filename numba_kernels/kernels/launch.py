@@ -55,6 +55,7 @@ class Launch:
     tasks: int
     kernel: int
     """The address of the family's parallel kernel, or 0 to run serially."""
+    balances: bool
     worker_bytes: int
     places: tuple[Place, ...]
 
@@ -90,6 +91,9 @@ def run_share(launch_address: int, operands_address: int, tasks: int, workers: i
     launch, operands = _as_launch(pointer_at(launch_address)), new_operands()
     operands[0] = _as_operands(pointer_at(operands_address))
     operands.scratch += worker * launch.worker_bytes
+    if not launch.balances:
+        invoke(launch.body, launch.job, operands, tasks * worker // workers, tasks * (worker + 1) // workers)
+        return
     for helped in range(min(workers, _MOST_HELPED + 1)):
         share = (worker + helped) % workers
         front, end = tasks * share // workers, tasks * (share + 1) // workers

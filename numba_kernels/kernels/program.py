@@ -87,7 +87,7 @@ def _run_launches(step: StepRecord, buffers: Any, in_tuple: bool, workers: int) 
             _as_pointers(operands)[role] = start + place.offset_bytes
         forget(operands.memo)
         if workers > 1 and launch.kernel:
-            for share in range(min(workers, launch.tasks)):
+            for share in range(min(workers, launch.tasks) * launch.balances):
                 clear_claims(operands.claims, share)
             invoke(launch.kernel, launch, operands, launch.tasks, min(workers, launch.tasks))
         else:

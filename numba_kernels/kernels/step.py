@@ -49,7 +49,7 @@ def _launch(phase: Phase, threaded: bool) -> Launch:
     kernel = parallel_kernel_for(phase.family) if threaded and phase.parallel else 0
     places = tuple(Place(view.buffer, view.offset_bytes) if view else Place() for view in phase.operands)
     job: Any = phase.job
-    return Launch(phase.body, job, phase.tasks, kernel, phase.worker_bytes, places)
+    return Launch(phase.body, job, phase.tasks, kernel, phase.balances, phase.worker_bytes, places)
 
 
 class Step:

@@ -201,9 +201,23 @@ class Operator:
         return self.plan_views(views, intake.view_of(self.name, out), options, current_target())
 
     def plan_views(
-        self, views: Sequence[View | None], out: View | None, options: Options, target: Target
+        self,
+        views: Sequence[View | None],
+        out: View | None,
+        options: Options,
+        target: Target,
+        only_result: bool = False,
     ) -> Plan:
-        return make_plan(self.name, self.planner, target, *views, out=out, **self.fixed, **(options or {}))
+        return make_plan(
+            self.name,
+            self.planner,
+            target,
+            *views,
+            out=out,
+            only_result=only_result,
+            **self.fixed,
+            **(options or {}),
+        )
 
     def _take_in_and_call(self, operands: tuple[Any, ...], out: Any, options: Options) -> Any:
         for operand in operands:

@@ -20,6 +20,7 @@ WORD_BYTES = 8
 _SCALARS = {int: "int64", bool: "int64", float: "float64"}
 
 
+@cache
 def is_record(annotation: Any) -> bool:
     """Dataclasses nest in place. A field that may be a Spec holds the address of its code."""
     return is_dataclass(annotation) and annotation.__name__ != "Spec"  # type: ignore[union-attr]

@@ -127,7 +127,7 @@ def plan_conv(
         ordered = Form("NCHW") if residual.blocked and len(form.letters) == 4 else form
         check_broadcasts_to(op, "residual", residual.shape, ordered.from_nchw(out.shape))
         residual = ordered.to_nchw(residual).broadcast_to(out.shape)
-    if not out.size:
+    if not draft.needs_kernel:
         return
     bias = bias and bias.with_axis(bias.rank, 2).broadcast_to(out.shape)
     height, width = windows
@@ -189,7 +189,7 @@ def plan_pool(
         x.dtype if pooling == "max" else dtypes.floating(x.dtype),
         blocked,
     )
-    if out.size:
+    if draft.needs_kernel:
         height, width = windows
         emit_convolution(
             draft, Problem(x, out, height, width, x.shape[1], pooling=pooling, count_padding=count_padding)

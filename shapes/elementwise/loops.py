@@ -36,6 +36,7 @@ _BLOCK_CYCLES = 50
 _ROW_CYCLES = 3.5
 _PIECE_CYCLES = 2.7
 _MATRIX_CYCLES = 0.5
+_COSTLY_STAGING = 0.4
 
 
 @dataclass(frozen=True)
@@ -157,19 +158,19 @@ def _run_access(view: View, axes: list[tuple[int, int]], last_turns: int) -> Acc
     return Access(PIECES, view.item_bytes, 0, 1, stager, pieces=pieces, last_pieces=last)
 
 
-def _by_runs(axes: list[Axis], views: dict[str, View]) -> Walk | None:
+def _by_runs(axes: list[Axis], views: dict[str, View], longest: int) -> Walk | None:
     """Join the inner axes into runs over which the result is contiguous."""
     if axes[-1].out != 1:
         return None
     first, unit = len(axes) - 1, 1
-    while first and unit * axes[first].size <= _RUN_ELEMENTS // 2:
+    while first and unit * axes[first].size <= longest // 2:
         if axes[first - 1].out != unit * axes[first].size:
             break
         unit *= axes[first].size
         first -= 1
     cut = axes[first]
-    whole_vectors = BLOCK if unit * BLOCK <= _RUN_ELEMENTS else 1
-    chunk = min(even_chunk(cut.size, _RUN_ELEMENTS // unit, whole_vectors), cut.size)
+    whole_vectors = BLOCK if unit * BLOCK <= longest else 1
+    chunk = min(even_chunk(cut.size, longest // unit, whole_vectors), cut.size)
     if chunk * unit < 2 * BLOCK:
         return None
     run_axes = [replace(cut, size=chunk), *axes[first + 1 :]]
@@ -201,6 +202,15 @@ def _by_runs(axes: list[Axis], views: dict[str, View]) -> Walk | None:
     return Walk("staged", reason, tuple(chunks), Split(1, 1), run, accesses, cycles, int(moved))
 
 
+def _best_runs(axes: list[Axis], views: dict[str, View]) -> Walk | None:
+    """Where much is staged again and again, a run of another length may end where a pattern repeats."""
+    usual = _by_runs(axes, views, _RUN_ELEMENTS)
+    if usual is None or usual.cycles < _COSTLY_STAGING or turns(axes) < _TASK_ELEMENTS * 8:
+        return usual
+    others = (_by_runs(axes, views, longest) for longest in (STAGE_ELEMENTS, _RUN_ELEMENTS // 2))
+    return min([usual, *filter(None, others)], key=lambda walk: walk.cycles)
+
+
 def _transposed_axis(axes: list[Axis], views: dict[str, View]) -> int | None:
     """An outer axis along which an operand is contiguous, though it is not along the inner one."""
     for role in views:
@@ -227,7 +237,7 @@ def choose_walk(axes: list[Axis], views: dict[str, View], wants_long_runs: bool)
     if (
         turns(axes) > _SMALL_ARRAY
         and not (direct and inner.size >= _LONG_ROW)
-        and (walk := _by_runs(axes, views))
+        and (walk := _best_runs(axes, views))
     ):
         walks = [walk] if wants_long_runs else [*walks, walk]
     if walks:

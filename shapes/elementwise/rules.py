@@ -57,7 +57,7 @@ def plan_map(
     shape = broadcast(draft.op, *(view.shape for view in sources))
     blocked = len(shape) == 4 and any(view.blocked for view in sources)
     out = draft.result(shape, stored or activation.result_dtype(dtype), blocked=blocked)
-    if not out.size:
+    if not draft.needs_kernel:
         return
     sources = [_over_blocks(draft, view, shape[1]) if blocked else plain(draft, view) for view in sources]
     walk = emit_map(draft, formula, sources, out.storage(), dtype, activation)

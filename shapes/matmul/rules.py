@@ -81,7 +81,7 @@ def plan_matmul(
     for name, addend in (("bias", bias), ("residual", residual)):
         check_broadcasts_to(op, name, addend.shape if addend else (), shape)
     out = draft.result(shape, activation.result_dtype(dtype))
-    if out.size:
+    if draft.needs_kernel:
         bias, residual = (v and _with_matrix_axes(plain(draft, v), a, b, out.rank) for v in (bias, residual))
         out = _with_matrix_axes(out, a, b, out.rank)
         emit_product(draft, Product(left, right, out, bias, residual, alpha, activation, sums_exactly=True))
@@ -127,7 +127,7 @@ def plan_matmul_grad(
         )
     alpha = _read_alpha(op, alpha, dtype)
     out = draft.result(a.shape if of == "a" else b.shape, dtype)
-    if not out.size:
+    if not draft.needs_kernel:
         return
     if not grad.size:
         emit_zeros(draft, out)

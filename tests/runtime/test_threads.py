@@ -60,7 +60,7 @@ def test_any_number_of_workers_does_every_task_once(run):
         linear = nk.Linear(rows[:256])
 
         def results():
-            counts = np.zeros(2**20, np.float32)
+            counts = np.zeros(2**21, np.float32)
             yield nk.add(counts, 1, out=counts)
             yield linear(rows)
             yield from (np.asarray(layer(nk.to_blocked(image))) for layer in layers)
