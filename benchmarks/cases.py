@@ -157,6 +157,7 @@ CONV_FORMS = [
     Case(replace(_LAYER, residual=(28, 1), activation="silu"), gate="conv-broadcast-residual"),
     Case(replace(_LAYER, dtype="float64"), gate="conv-float64"),
     Case(replace(_LAYER, dtype="bfloat16"), gate="conv-bfloat16"),
+    Case(Conv((1, 256, 28, 28), (128, 256, 1, 1), layout="NCHW"), gate="conv-pointwise-nchw"),
     Case(Conv1d((1, 64, 4000), (128, 64, 5)), gate="conv1d"),
 ]
 
@@ -201,6 +202,8 @@ ELEMENTWISE_FORMS = [
     Case(Binary("add", (64, 49, 96), (96,), dtype="bfloat16"), gate="binary-bfloat16"),
     Case(Prelu((1, 96, 56, 56)), gate="prelu"),
     Case(Pool("max_pool2d", (1, 64, 112, 112), 3, stride=2, padding=1, blocked=False), gate="pool-nchw"),
+    Case(Pool("max_pool2d", (1, 3, 512, 512), 2, stride=2, blocked=False), gate="pool-few-channels"),
+    Case(Pool("avg_pool2d", (1, 64, 56, 56), 28, stride=28), gate="pool-large-window"),
     Case(Reduce("mean", (8, 2048, 7, 7), (2, 3), blocked=True), gate="reduce-blocked"),
     Case(Reduce("sum", (1024, 1024), 1, dtype="bfloat16"), gate="reduce-bfloat16"),
     Case(SumToShape((64, 3, 49, 49), (3, 1, 49)), gate="sum-to-shape"),
@@ -300,7 +303,7 @@ AWKWARD_PRODUCTS = [
     Case(Matmul((2048,), (2048, 2048)), gate="matmul-vector-left"),
     Case(Matmul((4, 1024), (1024, 1024))),
     Case(Matmul((4096, 512), (512, 5))),
-    Case(Matmul((1000, 2), (2, 1000))),
+    Case(Matmul((1000, 2), (2, 1000)), gate="matmul-shallow"),
     Case(Matmul((257, 511), (511, 129))),
     Case(Matmul((500, 300), (700, 300), transpose_b=True), gate="matmul-transposed"),
     Case(Matmul((6, 1, 40, 64), (5, 64, 40))),
@@ -314,6 +317,7 @@ LARGE_PRODUCTS = [
 ]
 
 MATMUL_FORMS = [
+    Case(Matmul((4096, 512), (512, 3)), gate="matmul-few-columns"),
     Case(Matmul((196, 384), (384, 1536), constant_b=True, bias=True, activation="gelu"), gate="linear-gelu"),
     Case(Matmul((256, 256), (256, 256), dtype="int32"), gate="matmul-int32"),
     Case(Matmul((256, 256), (256, 256), dtype="float16"), gate="matmul-float16"),

@@ -85,7 +85,7 @@ def build_depthwise(stored: str, lanes: int, outputs: int, taps: int, stride: in
                     with generally:
                         sums.height = count
                         finish(sums, strip, stored, offset)
-                clear_spare_lanes(strip, stored, count, offset)
+            clear_spare_lanes(strip, stored, box.columns.count, offsets(i, 0))
 
     def convolve_boxes(job: DepthwiseJob, operands: Operands, start: int, stop: int) -> None:
         box, strip, window = new_box(), new_strip(), job.window

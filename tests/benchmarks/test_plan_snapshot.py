@@ -4,13 +4,16 @@ After a deliberate change of plans, run `python -m tests.benchmarks.test_plan_sn
 """
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from benchmarks.cases import SUITES
+import shapes
+from benchmarks.cases import GATED, SUITES
 from benchmarks.contenders.with_numba_kernels import call_for, kernel_of, planning_for
 from benchmarks.operands import blank_operands
+from benchmarks.test_graph_regression import GRAPHS
 from shapes.target import ALL_TARGETS
 
 SNAPSHOT = Path(__file__).with_name("plan_snapshot.json")
@@ -34,6 +37,13 @@ def plans(suite):
 @pytest.mark.parametrize("suite", SUITES)
 def test_kernels_match_the_snapshot(suite):
     assert plans(suite) == json.loads(SNAPSHOT.read_text())[suite], __doc__
+
+
+def test_the_regression_suite_has_a_case_for_every_kernel():
+    sources = " ".join(path.read_text() for path in Path(shapes.__file__).parent.rglob("*.py"))
+    kernels = set(re.findall(r'"((?:conv|pool|matmul|softmax|layer_norm)\.\w+)"', sources))
+    gated = " ".join([*GRAPHS, *(str(kernels_by_target(case.problem)) for case in GATED)])
+    assert len(kernels) > 20 and not kernels - set(re.findall(r"[\w.]+", gated))
 
 
 if __name__ == "__main__":
