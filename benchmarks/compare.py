@@ -88,7 +88,10 @@ def run_suite(
 
 
 def best_turns(workers: list[Worker], rounds: int, seconds: float) -> dict[str, Timing]:
-    """Turns alternate, so that a slow spell of the machine falls on all alike. Noise only ever adds time."""
+    """Turns alternate, so that a slow spell of the machine falls on all alike.
+
+    A worker answers with its best turn so far, since noise only ever adds time.
+    """
     return {worker.name: worker.measure(seconds) for _ in range(rounds) for worker in workers}
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.attention_weights import attention_weights
+
 Feed = dict[str, np.ndarray]
 Forms = list[Callable[[], Any]]
 """The fastest counts."""
@@ -56,18 +58,18 @@ def our_resnet(path: Path, feed: Feed, threads: int) -> Forms:
 
 def our_attention(path: Path, feed: Feed, threads: int) -> Forms:
     import numba_kernels as nk
-    from benchmarks import attention
+    from benchmarks.attention import attention_block
 
-    block = nk.compile(attention.attention_block(attention.attention_weights()))
+    block = nk.compile(attention_block(attention_weights()))
     return [lambda: block(feed["x"])]
 
 
 def torch_attention(path: Path, feed: Feed, threads: int) -> Forms:
     import torch
 
-    from benchmarks import attention
+    from benchmarks.torch_attention import torch_attention_blocks
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    x, blocks = torch.from_numpy(feed["x"]), attention.torch_attention_blocks(attention.attention_weights())
+    x, blocks = torch.from_numpy(feed["x"]), torch_attention_blocks(attention_weights())
     return [lambda block=block: block(x) for block in blocks.values()]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from shapes import movement
-from shapes.elementwise.loops import emit_copy
+from shapes.elementwise.emit import emit_copy
 from shapes.elementwise.rules import emit_clear_spare_lanes
 from shapes.plan import Draft
 from shapes.strided import piece_ranges, sliced

@@ -5,7 +5,7 @@ from math import prod
 
 from shapes import dtypes, options
 from shapes.axes import Split
-from shapes.elementwise.loops import contiguous, written
+from shapes.elementwise.emit import contiguous, written
 from shapes.errors import ShapeError
 from shapes.integers import even_chunk
 from shapes.plan import Draft, spec

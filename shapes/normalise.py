@@ -7,7 +7,7 @@ from typing import Any
 from shapes import dtypes, options
 from shapes.axes import Split
 from shapes.broadcast import check_broadcasts_to
-from shapes.elementwise.loops import contiguous, written
+from shapes.elementwise.emit import contiguous, written
 from shapes.integers import ceil_div, even_chunk
 from shapes.plan import Draft, spec
 from shapes.reorder import plain

@@ -7,7 +7,7 @@ from typing import Any
 from shapes import dtypes, options
 from shapes.axes import Axis, Split, axes_of, merged, turns
 from shapes.broadcast import check_broadcasts_to, read_shape
-from shapes.elementwise.loops import emit_copy
+from shapes.elementwise.emit import emit_copy
 from shapes.errors import ShapeError
 from shapes.integers import even_chunk
 from shapes.plan import Draft, spec
@@ -15,7 +15,6 @@ from shapes.reorder import plain
 from shapes.target import BLOCK
 from shapes.view import Shape, View
 
-REDUCTIONS = ("sum", "mean", "max", "min")
 MOST_COLUMNS = 1024
 # A reduction with fewer tasks than this, each of more than _PART_ELEMENTS, is cut into partial results.
 _ENOUGH_TASKS = 16

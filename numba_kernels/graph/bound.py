@@ -11,10 +11,9 @@ from numba_kernels.graph.passes import optimise, passes_for
 from numba_kernels.graph.tracer import trace
 from numba_kernels.kernels import from_njit
 from numba_kernels.ops import intake
-from numba_kernels.ops.activations import prelu
 from numba_kernels.ops.blocked import Blocked
 
-_OPERAND_KEYWORDS = ("x", "y", "a", "b", "weight", "bias", "residual", "grad")
+_OPERAND_KEYWORDS = ("x", "y", "a", "b", "weight", "bias", "residual")
 _OPTIONS_GIVEN_AS_LISTS = {"axis", "axes", "shape", "kernel_size"}
 
 
@@ -54,7 +53,7 @@ class BoundStep:
 def _is_operand(function: Callable[..., Any], argument: int | str) -> bool:
     """Whether the array at this position or keyword is passed to the step, rather than fixed as an option."""
     if isinstance(argument, str):
-        return argument in _OPERAND_KEYWORDS or (argument == "alpha" and function is prelu)
+        return argument in _OPERAND_KEYWORDS
     if not getattr(function, "__module__", "").startswith("numba_kernels.ops"):
         return True
     return not set(list(signature(function).parameters)[argument : argument + 1]) & _OPTIONS_GIVEN_AS_LISTS
@@ -64,7 +63,8 @@ def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundSte
     """Plan `function(*args, **kwargs)` now, to be called later from Python or from inside `@njit`.
 
     The step takes arrays like those given here, in the same order, and then `out`. All are C-contiguous, and
-    `out` overlaps none. Python scalars, options and a layer's weights are fixed. Inside `@njit` it runs
+    `out` overlaps none. Python scalars, options and a layer's weights are fixed, and so is an array
+    given by a keyword other than x, y, a, b, weight, bias and residual. Inside `@njit` it runs
     serially, with scratch of its own, so it is safe in `prange`.
     """
     if kwargs.pop("out", None) is not None:

@@ -14,6 +14,8 @@ from shapes.view import Shape, View
 
 Move = tuple[str, Any]
 """A "reshape" or "expand" to a shape, a "transpose" by axes, or a "slice" by ranges."""
+IMAGE, WEIGHT, BIAS, RESIDUAL = range(4)
+"""The inputs of a convolution or a product."""
 
 
 @lru_cache(maxsize=1024)
@@ -41,6 +43,10 @@ class Value:
     @property
     def view(self) -> View:
         return _dense_view(self.shape, self.type_name, self.blocked, self.constant is not None)
+
+    def is_like(self, other: "Value") -> bool:
+        """Whether one can stand for the other: they have one shape, type and layout."""
+        return (self.shape, self.type_name, self.blocked) == (other.shape, other.type_name, other.blocked)
 
     def __repr__(self) -> str:
         return f"{self.type_name}[{', '.join(map(str, self.shape))}]{' blocked' * self.blocked}"
@@ -71,6 +77,14 @@ class Node:
 
     def has(self, trait: Trait) -> bool:
         return self.operator is not None and trait in self.operator.traits
+
+    @property
+    def is_product(self) -> bool:
+        return self.has(Trait.EPILOGUE) and not self.has(Trait.WINDOW)
+
+    @property
+    def slides_over_nchw(self) -> bool:
+        return self.has(Trait.WINDOW) and self.options["layout"] == "NCHW" and len(self.output.shape) == 4
 
     def __repr__(self) -> str:
         return f"{self.op} -> {', '.join(map(repr, self.outputs))}"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_kernels.graph.ir import Graph, Node, Value
+from numba_kernels.graph.ir import RESIDUAL, Graph, Node, Value
 from numba_kernels.graph.planning import cast_node, make_node, reorder_node, result_for
 from numba_kernels.graph.traced import Traced
 from numba_kernels.ops import intake
@@ -123,8 +123,8 @@ class Tracer:
             return self._move("transpose", inputs[0], axes) if moves else inputs[0]
         if channels_last and blocked[0]:
             options["layout"] = "NCHW"
-        elif channels_last and Trait.EPILOGUE in operator.traits and blocked[3]:
-            inputs[3] = self._move("transpose", inputs[3], (0, 2, 3, 1))
+        elif channels_last and Trait.EPILOGUE in operator.traits and blocked[RESIDUAL]:
+            inputs[RESIDUAL] = self._move("transpose", inputs[RESIDUAL], (0, 2, 3, 1))
         if Trait.ELEMENTWISE in operator.traits and "axis" in options:
             short = min((0, 1), key=lambda i: len(inputs[i].shape))
             trailing = trailing_axes(operator.name, inputs[0].shape, inputs[1].shape, options.pop("axis"))

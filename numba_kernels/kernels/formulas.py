@@ -1,4 +1,4 @@
-"""Every elementwise formula, written once: the map loop, its tail and all epilogues call these."""
+"""Every elementwise formula, written once: the map loop calls these, and epilogues call the map loop."""
 
 import math
 import operator

@@ -19,7 +19,11 @@ _MOST_HELPED = 7
 
 @dataclass
 class Memo:
-    """What a body left in its worker's scratch, for its next call in the same phase. It starts as zeros."""
+    """What a body left in its worker's scratch, for its next call in the same phase. It starts as zeros.
+
+    `listed` identifies its table of rows, and `copied` the operand that it packed or transformed; neither is
+    0 once set. Each has a size to go with it.
+    """
 
     listed: int
     listed_count: int

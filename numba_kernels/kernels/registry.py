@@ -26,7 +26,7 @@ _MODULES = {
     "winograd": "winograd",
     "winograd_weights": "winograd",
     "product": "matmul",
-    "tiny_product": "matmul",
+    "tiny_product": "tiny_product",
     "reduce": "reduction",
     "softmax": "softmax",
     "softmax_groups": "softmax",

@@ -1,4 +1,4 @@
-"""The register tile, which does the arithmetic of every convolution, pooling and matrix product.
+"""The register tile, which does the arithmetic of most convolutions, poolings and matrix products.
 
 This is its general form, for any strip. Most strips of a dense product take the one in `unrolled`.
 """

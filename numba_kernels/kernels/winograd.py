@@ -195,7 +195,7 @@ def build_winograd(side: int, lanes: int) -> Routine:
         return poison
 
     def convolve_boxes(job: WinogradJob, operands: Operands, start: int, stop: int) -> None:
-        direct, boxes, memo, whole = job.direct, job.direct.results.boxes, operands.memo, job.stage == WHOLE
+        direct, boxes, memo, whole = job.direct, job.direct.results.boxes, operands.memo, job.phase == WHOLE
         box, points, multiplying, finishing = new_box(), new_span(), new_strip(), new_strip()
         memory = operands.scratch if whole else operands.shared
         inputs, products = _floats(memory + job.inputs_at), _floats(memory + job.products_at)
@@ -205,23 +205,23 @@ def build_winograd(side: int, lanes: int) -> Routine:
         multiplying.rows = as_rows(operands.scratch)
         blocks = (direct.group_channels + BLOCK - 1) // BLOCK
         for task in range(start, stop):
-            locate(box, boxes, task if whole or job.stage == OUTPUTS else 0)
-            if job.stage == INPUTS or (whole and memo.copied != box.place + 1):
+            locate(box, boxes, task if whole or job.phase == OUTPUTS else 0)
+            if job.phase == INPUTS or (whole and memo.copied != box.place + 1):
                 memo.copied = box.place + 1
                 for block in range(0 if whole else task, blocks if whole else task + 1):
                     transform_block(job, operands, box, block, inputs)
-            if whole or job.stage == PRODUCTS:
+            if whole or job.phase == PRODUCTS:
                 patches = box.images.count * ((box.rows.count + side - 1) // side)
                 patches *= (box.columns.count + side - 1) // side
-                for i in range(memo.copied_count, patches):
+                for i in range(memo.listed_count, patches):
                     set_row(multiplying.rows[i], i * job.input_patch, 0, 0, i * job.product_patch)
-                memo.copied_count, multiplying.row_count = max(memo.copied_count, patches), patches
+                memo.listed_count, multiplying.row_count = max(memo.listed_count, patches), patches
                 multiplying.ahead_step_bytes = prefetch_step(patches, direct.tile_rows)
                 points.start, points.count = 0 if whole else task, point_count if whole else 1
                 box.filters.count = box.filters.count if whole else boxes.filters.size
                 _multiply_points(job, operands, multiplying, points, box.filters, inputs, products)
             own = products + (0 if whole else box.filters.start)
-            if (whole or job.stage == OUTPUTS) and finish_box(job, operands, finishing, box, own) != 0:
+            if (whole or job.phase == OUTPUTS) and finish_box(job, operands, finishing, box, own) != 0:
                 # A NaN or an infinity has been smeared over whole patches.
                 forget(memo)
                 invoke(job.redo, direct, operands, task, task + 1)

@@ -56,7 +56,7 @@ def is_known(*values: Tensor) -> bool:
     return not any(isinstance(value, Traced) for value in values)
 
 
-def unless_absurd(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+def traced_if_large(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     """The value, traced if a constant of this shape would be made from it, so that none is."""
     if is_known(value) and prod(shape) > max(MOST_FOLDED, value.size):
         return Traced(current_tracer(), current_tracer().value_of("a constant", value))
@@ -71,7 +71,7 @@ def apply(op: str, *operands: Tensor, **options: Any) -> Tensor:
 def elementwise(op: str, *operands: Tensor) -> Tensor:
     if is_known(*operands):
         largest = max(operands, key=lambda operand: operand.size)
-        lifted = unless_absurd(largest, broadcast(op, *(operand.shape for operand in operands)))
+        lifted = traced_if_large(largest, broadcast(op, *(operand.shape for operand in operands)))
         operands = tuple(lifted if operand is largest else operand for operand in operands)
         if (
             op in _BOOKKEEPING

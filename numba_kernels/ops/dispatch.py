@@ -16,6 +16,7 @@ from numba_kernels.kernels.program import Extent
 from numba_kernels.kernels.step import Step
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.out import clean_out, may_overlap_itself
 from numba_kernels.ops.weights import Weights
 from numba_kernels.runtime.host import host_target
 from numba_kernels.runtime.memory import aligned_empty
@@ -80,28 +81,6 @@ class Deferred(ABC):
 
     def take_over_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
         raise NotImplementedError
-
-
-def _may_overlap_itself(array: ndarray) -> bool:
-    reach = array.itemsize
-    for stride, size in sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1):
-        if stride < reach:
-            return True
-        reach += stride * (size - 1)
-    return False
-
-
-def clean_out(op: str, out: Any) -> ndarray | Blocked | None:
-    if out is None or type(out) is Blocked:
-        return out
-    if not isinstance(out, ndarray):
-        raise TypeError(f"{op}: out must be an ndarray or a Blocked, not {type(out).__name__}.")
-    array = intake.as_ndarray(op, "out", out)
-    if not array.dtype.isnative:
-        raise TypeError(f"{op}: out has type {array.dtype.str}, which is not in native byte order.")
-    if not array.flags.writeable:
-        raise ValueError(f"{op}: out is read-only.")
-    return array
 
 
 class Prepared:
@@ -225,7 +204,7 @@ class Operator:
                 return operand.take_over(self, operands, out, options)
         operands, target = self.take_in(self.name, *operands), clean_out(self.name, out)
         if isinstance(target, ndarray) and (
-            not intake.has_whole_strides(target) or _may_overlap_itself(target)
+            not intake.has_whole_strides(target) or may_overlap_itself(target)
         ):
             self.plan(operands, target, options)
             self._call_through_copy(operands, target, options)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from inspect import isfunction, signature
 from typing import Any
 
-from numba_kernels.ops.dispatch import Deferred, Operator, Options, clean_out
+from numba_kernels.ops.dispatch import Deferred, Operator, Options
 from numba_kernels.ops.layer import Layer
+from numba_kernels.ops.out import clean_out
 from shapes.plan import Plan
 
 

@@ -44,7 +44,7 @@ def _take_in_grad(op: str, a: Any, b: Any, grad: Any) -> tuple[Any, ...]:
 
 
 _MATMUL = Operator("matmul", plan_matmul, _take_in, traits=Trait.EPILOGUE | Trait.BFLOAT16)
-_LINEAR = Operator("Linear", plan_linear, _take_in_linear, traits=Trait.EPILOGUE | Trait.BFLOAT16)
+_LINEAR = Operator("Linear", plan_linear, _take_in_linear)
 _GRADS = [Operator("matmul_grad", plan_matmul_grad, _take_in_grad, {"of": of}, f" of {of}") for of in "ab"]
 
 

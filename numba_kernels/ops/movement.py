@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import Deferred, clean_out, current_target
+from numba_kernels.ops.dispatch import Deferred, current_target
 from numba_kernels.ops.explain import EXPLAINERS
+from numba_kernels.ops.out import clean_out
 from shapes import dtypes, movement, options
 from shapes.broadcast import read_shape
 from shapes.plan import Draft, Plan

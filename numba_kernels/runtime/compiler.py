@@ -1,7 +1,7 @@
 """Compiles a Python function with Numba into an object file that exports one C function, and loads it.
 
 Every other symbol is made internal, so variants compiled by different processes cannot capture one
-another's helpers. This is the only module that leans on Numba's private compiler interface.
+another's helpers.
 """
 
 import gc

@@ -1,1 +1,1 @@
-"""Explicit vectors for Numba. Kernels reach LLVM only through this package."""
+"""Explicit vectors for Numba. All the vector IR is written here."""

@@ -5,7 +5,7 @@ from functools import partial
 
 from shapes.conv import depthwise, direct, planar, winograd
 from shapes.conv.problem import Problem
-from shapes.elementwise.loops import contiguous
+from shapes.elementwise.emit import contiguous
 from shapes.matmul.choose import emit_product
 from shapes.matmul.problem import Product
 from shapes.plan import Draft

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from shapes.conv.boxes import Boxes, best_boxes
 from shapes.conv.direct import layout_cycles, trading_cycles
 from shapes.conv.geometry import Window
-from shapes.conv.job import WindowJob, pack_weight, prepare, reads_in_place, window_job
+from shapes.conv.job import WindowJob, window_job
+from shapes.conv.operands import pack_weight, prepare, reads_in_place
 from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, even_chunk
 from shapes.plan import Draft, spec

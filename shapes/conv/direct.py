@@ -11,13 +11,13 @@ from functools import lru_cache
 from shapes import dtypes
 from shapes.conv.boxes import Boxes, best_boxes, finer
 from shapes.conv.geometry import Window
-from shapes.conv.job import (
+from shapes.conv.job import window_job
+from shapes.conv.operands import (
     FEW_CHANNELS,
     pack_in_bursts,
     pack_weight,
     prepare,
     reads_in_place,
-    window_job,
     writes_in_place,
 )
 from shapes.conv.problem import Problem

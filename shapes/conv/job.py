@@ -1,4 +1,4 @@
-"""The job that the bodies with channels in the lanes read, and the copies that its operands may need."""
+"""The job that the bodies with channels in the lanes read."""
 
 from dataclasses import dataclass, replace
 
@@ -6,11 +6,14 @@ from shapes import dtypes
 from shapes.axes import Axis, axes_of
 from shapes.conv.boxes import Boxes
 from shapes.conv.geometry import Band
+from shapes.conv.operands import (
+    FEW_CHANNELS,
+    writes_in_place,
+)
 from shapes.conv.problem import Problem
-from shapes.elementwise.loops import contiguous
 from shapes.integers import ceil_div, even_chunk, round_up
-from shapes.plan import LINE_BYTES, Draft, Spec
-from shapes.reorder import MatrixSteps, blocked_copy, matrix_copy, pack_panels
+from shapes.plan import LINE_BYTES, Spec
+from shapes.reorder import MatrixSteps, matrix_copy
 from shapes.target import BLOCK, Target
 from shapes.tiling import (
     ROW_BYTES,
@@ -23,8 +26,8 @@ from shapes.view import View
 
 CHANNELS_INNERMOST, TAPS_INNERMOST, BLOCKS_INNERMOST = range(3)
 REGION_BYTES = 56
+_RANK_IN_BURSTS = 6
 
-FEW_CHANNELS = 4
 # Zen 3: the fewest channels, and the fewest filters to share the copy.
 _GATHER_CHANNELS, _GATHER_FILTERS = 128, 64
 
@@ -105,62 +108,8 @@ class WindowJob:
     stage_at: int
 
 
-def reads_in_place(problem: Problem, kind: TileKind) -> bool:
-    x = problem.x
-    if x.dtype != kind.a:
-        return False
-    if kind.product == "outer":
-        return x.blocked or x.strides[1] == 1 or problem.channels <= FEW_CHANNELS
-    return x.blocked or (x.strides[1] == 1 and problem.channels % BLOCK == 0)
-
-
-def writes_in_place(out: View) -> bool:
-    return out.blocked or out.strides[1] == 1 or out.shape[1] == 1
-
-
 def taps_innermost(problem: Problem) -> bool:
     return problem.group_channels <= min(FEW_CHANNELS, problem.width.kernel)
-
-
-def _with_channels_adjacent(draft: Draft, addend: View | None) -> View | None:
-    if addend is None or addend.blocked or addend.strides[1] in (0, 1):
-        return addend
-    own = addend.without_repeats()
-    if own.size == own.shape[1]:
-        return contiguous(draft, own, own.dtype).broadcast_to(addend.shape)
-    return blocked_copy(draft, own, own.dtype).broadcast_to(addend.shape)
-
-
-def prepare(draft: Draft, problem: Problem, source_dtype: str, in_place: bool) -> Problem:
-    """The problem with copies of those operands that a tile cannot read as they lie."""
-    if not in_place:
-        x = problem.x
-        if x.blocked:
-            stored = contiguous(draft, x.storage(), source_dtype)
-            x = replace(stored, shape=x.shape, strides=stored.strides[:4], blocked=True)
-        else:
-            x = blocked_copy(draft, x, source_dtype)
-            draft.note("x is copied to NCHW16c first; a Blocked input would skip that")
-        problem = replace(problem, x=x)
-    bias, residual = (_with_channels_adjacent(draft, view) for view in (problem.bias, problem.residual))
-    return replace(problem, bias=bias, residual=residual)
-
-
-def pack_weight(draft: Draft, weight: View, kind: TileKind) -> View:
-    """[pass][channel][kh][kw][filters of the pass]; for the dot product, blocked like the input."""
-    if kind.product == "dot":
-        return blocked_copy(draft, weight, kind.b)
-    return pack_panels(draft, weight.permuted((1, 2, 3, 0)), kind.columns, kind.b)
-
-
-def pack_in_bursts(draft: Draft, weight: View, kind: TileKind) -> View:
-    """[pass][block][kh][kw][channel][filters of the pass]. Without whole blocks, all is one block."""
-    (filters, channels, *kernel), (filter_step, step, *tap_steps) = weight.shape, weight.strides
-    lanes = channels if channels % BLOCK else BLOCK
-    blocks = weight.restrided(
-        (channels // lanes, *kernel, lanes, filters), (lanes * step, *tap_steps, step, filter_step)
-    )
-    return pack_panels(draft, blocks, kind.columns, kind.b)
 
 
 def _output_axes(problem: Problem, boxes: Boxes, stage_filters: int) -> tuple[list[Axis], Columns, Delivery]:
@@ -189,7 +138,7 @@ def window_job(
     epilogue = make_epilogue(out.dtype, out_columns, bias, residual, problem.activation)
     weight_pass, weight_channel, *weight_taps = packed.strides[:4] if packed else (0, 0, 0, 0)
     weight_block = BLOCK * weight_channel
-    if packed and packed.rank > 5:
+    if packed and packed.rank == _RANK_IN_BURSTS:
         weight_block, weight_channel = (
             weight_channel if packed.shape[1] > 1 else BLOCK * kind.columns,
             kind.columns,

@@ -11,7 +11,7 @@ from shapes.axes import Axis, Split, axes_of
 from shapes.conv.boxes import Boxes
 from shapes.conv.geometry import Window
 from shapes.conv.problem import Problem
-from shapes.elementwise.loops import contiguous, written
+from shapes.elementwise.emit import contiguous, written
 from shapes.integers import ceil_div, even_chunk, round_up
 from shapes.plan import LINE_BYTES, Draft, Spec, spec
 from shapes.reorder import MatrixSteps, matrix_copy, plain

@@ -10,7 +10,7 @@ from shapes.conv import winograd
 from shapes.conv.choose import emit_convolution
 from shapes.conv.geometry import Padding, Window, make_windows, per_axis, read_padding
 from shapes.conv.problem import Form, Problem, read_layout, result_of
-from shapes.elementwise.loops import emit_zeros
+from shapes.elementwise.emit import emit_zeros
 from shapes.errors import ShapeError
 from shapes.plan import Draft
 from shapes.reorder import plain

@@ -6,7 +6,8 @@ from shapes.axes import Split
 from shapes.conv.boxes import Boxes, best_boxes
 from shapes.conv.direct import layout_cycles
 from shapes.conv.geometry import Window
-from shapes.conv.job import WindowJob, pack_weight, prepare, reads_in_place, window_job
+from shapes.conv.job import WindowJob, window_job
+from shapes.conv.operands import pack_weight, prepare, reads_in_place
 from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, round_up
 from shapes.plan import LINE_BYTES, Draft, Spec, spec
@@ -29,7 +30,7 @@ _WEIGHT_CYCLES = 10
 _STRIP_CYCLES = 60
 _L3_BYTES_PER_CYCLE = 12
 _MEMORY_BYTES_PER_CYCLE = 6
-_MOST_STAGED_PATCHES = 32
+_MOST_PHASED_PATCHES = 32
 _L3_BYTES = 24 * 2**20
 
 
@@ -61,7 +62,7 @@ class WinogradJob:
     product_point: int
     inputs_at: int
     products_at: int
-    stage: int = WHOLE
+    phase: int = WHOLE
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Scheme:
     kind: TileKind
     boxes: Boxes
     cycles: float
-    in_stages: bool
+    in_phases: bool
 
 
 def obstacle(kernel: Shape, stride: Shape, dilation: Shape, groups: int, dtype: str) -> str:
@@ -132,12 +133,12 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
     if not problem.weight.constant:
         total += weight_bytes * (_WEIGHT_CYCLES / LINE_BYTES + 1 / bandwidth)
     # Such weights stream from beyond L2 in any case, and no core need transform the input again.
-    in_stages = patches <= _MOST_STAGED_PATCHES and weight_bytes > 4 * target.l2_bytes
-    if in_stages:
+    in_phases = patches <= _MOST_PHASED_PATCHES and weight_bytes > 4 * target.l2_bytes
+    if in_phases:
         sizes = problem.images, problem.height.outputs, problem.width.outputs
         images, rows, columns = (Split(size, size) for size in sizes)
         boxes = Boxes(images, rows, columns, Split(problem.filters, kind.columns))
-    return Scheme(side, kind, boxes, total, in_stages)
+    return Scheme(side, kind, boxes, total, in_phases)
 
 
 def best_scheme(problem: Problem, target: Target) -> Scheme:
@@ -177,10 +178,10 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     # Odd numbers of cache lines keep the patches, and the points, out of the same cache sets.
     input_patch, product_patch = (
         ceil_div(n, BLOCK) * BLOCK | BLOCK
-        for n in (problem.channels, problem.filters if scheme.in_stages else boxes.filters.chunk)
+        for n in (problem.channels, problem.filters if scheme.in_phases else boxes.filters.chunk)
     )
     input_point, product_point = patches * input_patch | BLOCK, patches * product_patch | BLOCK
-    inputs_at = 0 if scheme.in_stages else direct_bytes
+    inputs_at = 0 if scheme.in_phases else direct_bytes
     products_at = inputs_at + point_count * input_point * 4
     last = kind.for_last_pass(round_up(problem.filters, BLOCK))
     job = WinogradJob(
@@ -188,7 +189,7 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         spec("window"),
         Edge(problem.height.size, problem.height.before, problem.x.strides[2]),
         Edge(problem.width.size, problem.width.before, problem.x.strides[3]),
-        replace(make_epilogue("float32", Columns(True, 1, BLOCK)), scattered=scheme.in_stages),
+        replace(make_epilogue("float32", Columns(True, 1, BLOCK)), scattered=scheme.in_phases),
         last_tile=last.spec,
         last_pass_filters=last.columns,
         weights_at=(points.offset_bytes - direct.offset_bytes) // 4,
@@ -202,15 +203,15 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         products_at=products_at,
     )
     end = products_at + point_count * product_point * 4
-    stages, shared = {WHOLE: boxes.count}, None
-    if scheme.in_stages:
-        stages = {INPUTS: ceil_div(problem.channels, BLOCK), PRODUCTS: point_count, OUTPUTS: boxes.count}
+    phases, shared = {WHOLE: boxes.count}, None
+    if scheme.in_phases:
+        phases = {INPUTS: ceil_div(problem.channels, BLOCK), PRODUCTS: point_count, OUTPUTS: boxes.count}
         shared = draft.temporary((end,), "uint8")
-    for stage, tasks in stages.items():
+    for phase, tasks in phases.items():
         draft.run(
             "convolution",
             spec("winograd", side, kind.register_lanes),
-            replace(job, stage=stage),
+            replace(job, phase=phase),
             tasks=tasks,
             cycles=scheme.cycles,
             worker_bytes=direct_bytes if shared else end,

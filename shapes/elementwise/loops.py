@@ -4,17 +4,14 @@ Every pattern ends in one loop, over rows whose operands are each contiguous or 
 that is neither is first staged, a few thousand bytes at a time, in a buffer that stays in L1.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from shapes import dtypes
-from shapes.activation import IDENTITY, Activation, Parameters
-from shapes.axes import ROLES, Axis, Split, axes_of, merged, turns
+from shapes.activation import Parameters
+from shapes.axes import Axis, Split, merged, turns
 from shapes.elementwise.pieces import PIECE_LANES, Pieces, cut_pieces, run_offsets
 from shapes.integers import even_chunk
-from shapes.plan import Draft, Spec, spec
+from shapes.plan import Spec, spec
 from shapes.reorder import MatrixSteps, matrix_copy
 from shapes.target import BLOCK
 from shapes.view import View
@@ -24,14 +21,12 @@ STAGE_ELEMENTS = 2048
 MAX_OPERANDS = 3
 _LONG_FORMULAS = {"exp", "erf", "tanh", "sigmoid", "gelu", "gelu_tanh", "silu", "mish"}
 
-# Zen 3. Rows of _LONG_ROW are never worth staging, and an array below _SMALL_ARRAY is not worth a table.
-_LONG_ROW = 512
-_STREAMED_BYTES = 2**25
+# Zen 3. Rows of LONG_ROW are never worth staging, and an array below _SMALL_ARRAY is not worth a table.
+LONG_ROW = 512
 _SMALL_ARRAY = 256
 _RUN_ELEMENTS = 1024
 _TASK_ELEMENTS = 8192
 _TRANSPOSED_ROWS = 32
-_CYCLES_PER_BYTE = 0.1
 _BLOCK_CYCLES = 50
 _ROW_CYCLES = 3.5
 _PIECE_CYCLES = 2.7
@@ -236,7 +231,7 @@ def choose_walk(axes: list[Axis], views: dict[str, View], wants_long_runs: bool)
     walks = [_by_rows(axes, views, "rows", rows)] if direct else []
     if (
         turns(axes) > _SMALL_ARRAY
-        and not (direct and inner.size >= _LONG_ROW)
+        and not (direct and inner.size >= LONG_ROW)
         and (walk := _best_runs(axes, views))
     ):
         walks = [walk] if wants_long_runs else [*walks, walk]
@@ -247,59 +242,3 @@ def choose_walk(axes: list[Axis], views: dict[str, View], wants_long_runs: bool)
         longest = max(range(len(axes)), key=lambda index: axes[index].size)
         axes = [*axes[:longest], *axes[longest + 1 :], axes[longest]]
     return _by_rows(axes, views, "strided", "scattered elements are staged in L1 one by one", 8)
-
-
-def emit_map(
-    draft: Draft,
-    formula: str,
-    sources: Sequence[View],
-    out: View,
-    dtype: str | None = None,
-    activation: Activation = IDENTITY,
-) -> Walk | None:
-    """out = activation(formula(*sources)), with the formula in `dtype`. The views are all plain."""
-    if not out.size:
-        return None
-    operands: dict[str, Any] = dict(zip(ROLES, sources, strict=False), out=out)
-    axes = merged(sorted(axes_of(out.shape, **operands), key=lambda axis: -abs(axis.out)))
-    large = out.size * out.item_bytes >= _STREAMED_BYTES and out.item_bytes >= 4
-    walk = choose_walk(axes or [Axis(1, 1, 1, 1, 1, 1)], operands, large or activation.cycles > 0)
-    *inputs, result = walk.accesses.values()
-    streams = large and result.mode == DIRECT and walk.run.chunk >= _LONG_ROW and not activation.cycles
-    types, moves = tuple(view.dtype for view in sources), tuple(access.moves for access in inputs)
-    loop = LoopKind(
-        formula, types, moves, dtypes.working(dtype or out.dtype), activation.formula, out.dtype, streams
-    )
-    row_axis, parameters = len(walk.axes) - 2 - walk.axes_after_run, activation.parameters(out.dtype)
-    job = MapJob(
-        walk.axes, row_axis, streams, walk.rows, walk.run, tuple(inputs), result, parameters, loop.spec
-    )
-    cycles = out.size * (max(out.item_bytes, 4) * _CYCLES_PER_BYTE + walk.cycles + activation.cycles)
-    draft.run("elementwise", spec("map"), job, tasks=turns(walk.axes), cycles=cycles, **operands)
-    return walk
-
-
-def emit_copy(draft: Draft, source: View, target: View) -> Walk | None:
-    return emit_map(draft, "identity", [source], target)
-
-
-def emit_zeros(draft: Draft, target: View) -> None:
-    emit_map(draft, "zero", [], target)
-
-
-def contiguous(draft: Draft, view: View, dtype: str) -> View:
-    """`view` itself if it is contiguous and of this type; else such a copy."""
-    if view.is_contiguous and view.dtype == dtype:
-        return view
-    copy = draft.temporary(view.shape, dtype)
-    emit_copy(draft, view, copy)
-    return copy
-
-
-@contextmanager
-def written(draft: Draft, out: View, *, directly: bool, dtype: str | None = None) -> Iterator[View]:
-    """Where a kernel should write: `out`, or a contiguous temporary that is then copied to it."""
-    target = out if directly else draft.temporary(out.shape, dtype or out.dtype)
-    yield target
-    if not directly:
-        emit_copy(draft, target, out)

@@ -6,7 +6,7 @@ from typing import Any
 from shapes import dtypes, options
 from shapes.activation import IDENTITY, Activation, read_activation
 from shapes.broadcast import broadcast, trailing_axes
-from shapes.elementwise.loops import emit_map, emit_zeros
+from shapes.elementwise.emit import emit_map, emit_zeros
 from shapes.errors import ShapeError
 from shapes.plan import Draft
 from shapes.reorder import LAYOUTS, blocked_copy, plain

@@ -5,7 +5,7 @@ from dataclasses import replace
 from shapes import dtypes
 from shapes.activation import IDENTITY, Activation
 from shapes.axes import Axis
-from shapes.elementwise.loops import contiguous, emit_map, written
+from shapes.elementwise.emit import contiguous, emit_map, written
 from shapes.integers import ceil_div, round_up
 from shapes.matmul import along_rows, tiny
 from shapes.matmul.problem import Nest, Product, nest_of

@@ -5,7 +5,7 @@ from typing import Any
 from shapes import dtypes, options
 from shapes.activation import read_activation
 from shapes.broadcast import broadcast, check_broadcasts_to
-from shapes.elementwise.loops import emit_zeros
+from shapes.elementwise.emit import emit_zeros
 from shapes.errors import ShapeError
 from shapes.matmul.choose import emit_product
 from shapes.matmul.problem import Product

@@ -71,9 +71,9 @@ def test_arrays_passed_by_keyword_are_arguments_and_scalars_are_fixed():
     assert_same(out, A * 0.5)
 
 
-def test_slopes_are_an_argument_and_a_list_of_axes_is_not():
+def test_other_keywords_and_lists_of_axes_are_fixed():
     slopes, out = normal(2), np.empty_like(A)
-    call_2(nk.bind(nk.prelu, A, alpha=slopes * 0), A, slopes, out)
+    call_1(nk.bind(nk.prelu, A, alpha=slopes), A, out)
     assert_same(out, nk.prelu(A, slopes))
     call_1(nk.bind(nk.max, A, [0, 1]), A, out[0, 0])
     assert_same(out[0, 0], A.max((0, 1)))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from benchmarks.attention import attention_block, attention_weights
+from benchmarks.attention import attention_block
+from benchmarks.attention_weights import attention_weights
 from numba_kernels.graph.ir import Graph, Value
 from numba_kernels.graph.passes import fold_constants
 from numba_kernels.graph.planning import make_node, verify

@@ -2,22 +2,17 @@
 
 from dataclasses import replace
 
-from numba_kernels.graph.ir import Graph, Node
+from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
 from numba_kernels.graph.planning import moves_of, shape_after
 from numba_kernels.graph.schedule import undone
-from numba_kernels.ops.dispatch import Trait
 
 _ABSORBED = ("reshape", "transpose")
 
 
-def _is_product(node: Node | None) -> bool:
-    return node is not None and node.has(Trait.EPILOGUE) and not node.has(Trait.WINDOW)
-
-
 def _absorb_inputs(graph: Graph) -> None:
     producers, consumers = graph.producers(), graph.consumers()
-    for node in filter(_is_product, graph.nodes):
+    for node in (node for node in graph.nodes if node.is_product):
         for position, value in enumerate(node.inputs):
             moves = node.moves_in.get(position, ())
             while value and (move := producers.get(value)) and move.op in _ABSORBED:
@@ -30,7 +25,7 @@ def _absorb_inputs(graph: Graph) -> None:
 
 def _absorb_outputs(graph: Graph) -> None:
     consumers, absorbed = graph.consumers(), set()
-    for node in filter(_is_product, graph.nodes):
+    for node in (node for node in graph.nodes if node.is_product):
         computed = node.output.shape
         while len(users := consumers[node.output]) == 1 and (move := users[0]) and move.op in _ABSORBED:
             trial = replace(node, moves_out=(*node.moves_out, *moves_of(move)), computed_shape=computed)

@@ -4,7 +4,7 @@ ConvNeXt and the patch embedding of a vision transformer are written so. Each no
 in transposes, and `drop_no_ops` then removes the pairs that meet.
 """
 
-from numba_kernels.graph.ir import Graph, Node, Value
+from numba_kernels.graph.ir import IMAGE, RESIDUAL, Graph, Node, Value
 from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
 from numba_kernels.graph.passes.fold_constants import fold_constants
 from numba_kernels.graph.passes.no_ops import drop_no_ops
@@ -12,14 +12,12 @@ from numba_kernels.graph.planning import make_node
 from numba_kernels.ops.dispatch import Trait
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
-_IMAGE, _RESIDUAL = 0, 3
 
 
 def _can_turn(node: Node) -> bool:
-    if node.has(Trait.WINDOW):
-        return node.options["layout"] == "NCHW" and len(node.output.shape) == 4
     # prelu's slopes do not broadcast as other operands do.
-    return node.has(Trait.ELEMENTWISE) and node.op != "prelu" and len(node.output.shape) == 4
+    elementwise = node.has(Trait.ELEMENTWISE) and node.op != "prelu" and len(node.output.shape) == 4
+    return elementwise or node.slides_over_nchw
 
 
 def _groups(graph: Graph) -> list[list[Node]]:
@@ -59,7 +57,7 @@ def _turned(node: Node) -> list[Node]:
 
     inputs, options = list(node.inputs), dict(node.options)
     for position, value in enumerate(inputs):
-        if value and value.shape and (position in (_IMAGE, _RESIDUAL) or not node.has(Trait.WINDOW)):
+        if value and value.shape and (position in (IMAGE, RESIDUAL) or not node.has(Trait.WINDOW)):
             image = move("reshape", value, (1,) * (4 - len(value.shape)) + value.shape)
             inputs[position] = move("transpose", image, _TO_LAST)
     if node.has(Trait.WINDOW):

@@ -8,12 +8,11 @@ from math import prod
 
 import numpy as np
 
-from numba_kernels.graph.ir import Graph, Node, Value
+from numba_kernels.graph.ir import BIAS, RESIDUAL, WEIGHT, Graph, Node, Value
 from numba_kernels.ops.dispatch import Trait
 from shapes.activation import Activation, read_activation
 from shapes.dtypes import FLOATS, HALVES
 
-_WEIGHT, _BIAS, _RESIDUAL = 1, 2, 3
 _FULL_FLOATS = ("float32", "float64")
 
 
@@ -31,7 +30,7 @@ def _per_filter(host: Node, value: Value) -> np.ndarray | None:
     if host.has(Trait.WINDOW):
         layout = host.options["layout"]
         axis = layout.index("C") - len(layout)
-    elif len(host.operands[_WEIGHT].shape) > 1:
+    elif len(host.operands[WEIGHT].shape) > 1:
         axis = -1
     else:
         return None
@@ -46,9 +45,9 @@ def _constant(host: Node, array: np.ndarray) -> Value:
 def _fuse_addend(host: Node, addend: Value, sign: int) -> str | None:
     if addend.constant and addend.dtype != host.output.dtype:
         addend = _constant(host, addend.constant.array)
-    bias, vector = host.inputs[_BIAS], _per_filter(host, addend)
+    bias, vector = host.inputs[BIAS], _per_filter(host, addend)
     if vector is not None and (bias is None or bias.constant):
-        host.inputs[_BIAS] = _constant(
+        host.inputs[BIAS] = _constant(
             host, sign * vector + (bias.constant.array if bias and bias.constant else 0)
         )
         return None
@@ -57,7 +56,7 @@ def _fuse_addend(host: Node, addend: Value, sign: int) -> str | None:
             return "only a constant can be subtracted"
         addend = _constant(host, -addend.constant.array)
     # A convolution's bias is one value for each filter; a product's may have any pattern.
-    for slot in (_RESIDUAL,) if host.has(Trait.WINDOW) else (_RESIDUAL, _BIAS):
+    for slot in (RESIDUAL,) if host.has(Trait.WINDOW) else (RESIDUAL, BIAS):
         if host.inputs[slot] is None:
             host.inputs[slot] = addend
             return None
@@ -71,7 +70,7 @@ def _fuse_scale(host: Node, factor: Value, divides: bool) -> str | None:
     if not np.all((np.abs(vector) > 2.0**-40) & (np.abs(vector) < 2.0**40)):
         return "a factor so large or so small could overflow or vanish in the weights"
     scale = 1 / vector.astype(np.float64) if divides else vector.astype(np.float64)
-    weight, bias, residual = host.inputs[_WEIGHT:]
+    weight, bias, residual = host.inputs[WEIGHT:]
     uses_alpha = not host.has(Trait.WINDOW) and not scale.ndim
     if residual or (bias and not bias.constant):
         return "the factor would have to scale its addends too"
@@ -83,11 +82,11 @@ def _fuse_scale(host: Node, factor: Value, divides: bool) -> str | None:
         )
         factors, dtype = scale.reshape(-1, *[1] * trailing), host.output.dtype
         key = factors.tobytes(), trailing, dtype
-        host.inputs[_WEIGHT] = Value.of(weight.constant.derived(key, lambda w: (w * factors).astype(dtype)))
+        host.inputs[WEIGHT] = Value.of(weight.constant.derived(key, lambda w: (w * factors).astype(dtype)))
     else:
         return "its weight is not a float32 or float64 constant"
     if bias and bias.constant:
-        host.inputs[_BIAS] = _constant(host, bias.constant.array * scale)
+        host.inputs[BIAS] = _constant(host, bias.constant.array * scale)
     return None
 
 
@@ -129,12 +128,7 @@ def _scale_before(product: Node, position: int, scaling: Node) -> bool:
         return False
     for side in (1,) if scaling.op == "divide" else (0, 1):
         factor, x = scaling.operands[side].constant, scaling.operands[1 - side]
-        if (
-            factor
-            and factor.array.size == 1
-            and repr(x) == repr(scaling.output)
-            and x.type_name in _FULL_FLOATS
-        ):
+        if factor and factor.array.size == 1 and x.is_like(scaling.output) and x.type_name in _FULL_FLOATS:
             scale = float(factor.array.reshape(()))
             if 2.0**-10 < abs(scale) < 2.0**10:
                 product.options["alpha"] = product.options.get("alpha", 1) * (
@@ -161,7 +155,7 @@ def fuse_epilogues(graph: Graph) -> None:
             if (previous := producers.get(value)) is None:
                 continue
             alone = len(consumers[value]) == 1
-            if node.has(Trait.EPILOGUE) and not node.has(Trait.WINDOW):
+            if node.is_product:
                 if alone and _scale_before(node, side, previous):
                     del order[previous]
             elif _can_host(previous, node):

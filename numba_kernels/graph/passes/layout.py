@@ -3,15 +3,11 @@
 A convolution reads and writes either layout, so a chain usually needs no reorder at its ends.
 """
 
-from numba_kernels.graph.ir import Graph, Node, Value
+from numba_kernels.graph.ir import IMAGE, RESIDUAL, Graph, Node, Value
 from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
 from numba_kernels.graph.planning import reorder_node
 from numba_kernels.ops.dispatch import Trait
 from shapes.conv.choose import FEWEST_BLOCKED_CHANNELS
-
-
-def _slides(node: Node) -> bool:
-    return node.has(Trait.WINDOW) and node.options["layout"] == "NCHW" and len(node.output.shape) == 4
 
 
 def _keeps_layout(node: Node) -> bool:
@@ -23,7 +19,9 @@ def _keeps_layout(node: Node) -> bool:
 
 def _images(node: Node) -> list[int]:
     """The positions of the inputs that the node can take blocked."""
-    positions = (0, 3) if _slides(node) else range(len(node.inputs)) if _keeps_layout(node) else ()
+    positions = (
+        (IMAGE, RESIDUAL) if node.slides_over_nchw else range(len(node.inputs)) if _keeps_layout(node) else ()
+    )
     return [i for i, value in enumerate(node.inputs) if i in positions and value and len(value.shape) == 4]
 
 
@@ -32,7 +30,7 @@ def _wanted_blocked(graph: Graph) -> set[Value]:
     for node in reversed(graph.nodes):
         if node.op == "reorder" and node.output.blocked:
             wanted.update(node.operands)
-        elif _slides(node) or wanted.intersection(node.outputs):
+        elif node.slides_over_nchw or wanted.intersection(node.outputs):
             images = (node.inputs[i] for i in _images(node))
             wanted.update(value for value in images if value and value.shape[1] >= FEWEST_BLOCKED_CHANNELS)
     return wanted
@@ -58,7 +56,7 @@ def keep_blocked(graph: Graph) -> None:
         node.inputs = [value and same.get(value, value) for value in node.inputs]
         images = _images(node)
         arrives_blocked = any(value.blocked for i, value in enumerate(node.inputs) if value and i in images)
-        if _slides(node):
+        if node.slides_over_nchw:
             blocked = node.options["blocked"] = node.output in wanted
             if not blocked and node.output.shape[1] < FEWEST_BLOCKED_CHANNELS:
                 graph.decline("not blocked", node, "so few channels would leave a block mostly empty")

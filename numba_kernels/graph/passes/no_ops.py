@@ -43,6 +43,6 @@ def drop_no_ops(graph: Graph) -> None:
         _join_with_previous(node, previous)
         undoes = previous and node.op == previous.op == "reorder"
         operand = previous.operands[0] if previous and undoes else _unchanged_operand(node)
-        return [operand] if operand and repr(operand) == repr(node.output) else None
+        return [operand] if operand and operand.is_like(node.output) else None
 
     replace_nodes(graph, drop)

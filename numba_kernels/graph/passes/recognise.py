@@ -57,7 +57,7 @@ class _Matcher:
         for inner, outer in self.either_way(node.output, "multiply"):
             for a, b in self.either_way(inner, "multiply"):
                 for half, x, term in ((a, b, outer), (a, outer, b), (outer, a, b)):
-                    if _is(half, 0.5) and repr(x) == repr(node.output) and self._is_erf_term(term, x):
+                    if _is(half, 0.5) and x.is_like(node.output) and self._is_erf_term(term, x):
                         return _become(node, "gelu", [x])
 
     def _mean_of(self, value: Value) -> tuple[Value, int] | None:
@@ -83,9 +83,7 @@ class _Matcher:
                         first and second and first == (x, second[1]) and epsilon is not None and epsilon >= 0
                     ):
                         continue
-                    if self.made_by(second[0], "multiply") == [deviation] * 2 and repr(x) == repr(
-                        node.output
-                    ):
+                    if self.made_by(second[0], "multiply") == [deviation] * 2 and x.is_like(node.output):
                         return _become(node, "layer_norm", [x, None, None], axis=first[1], eps=epsilon)
 
     def norm_weights(self, node: Node) -> None:
@@ -96,7 +94,7 @@ class _Matcher:
             if not (norm and norm.op == "layer_norm" and constant.constant and not any(norm.inputs[slot:])):
                 continue
             within = len(constant.shape) <= len(normed.shape[norm.options["axis"] :])
-            same_types = repr(normed) == repr(node.output) and constant.type_name == normed.type_name
+            same_types = normed.is_like(node.output) and constant.type_name == normed.type_name
             if within and same_types and len(self.consumers[normed]) == 1:
                 inputs = [constant if i == slot else value for i, value in enumerate(norm.inputs)]
                 return _become(node, "layer_norm", inputs, **norm.options)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, integers, unless_absurd
+from numba_kernels.onnx.values import Tensor, integers, traced_if_large
 from numba_kernels.ops import movement
 from shapes.broadcast import read_shape
 
@@ -28,7 +28,7 @@ def constant(
 
 
 def filled(value: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return movement.expand(unless_absurd(value, shape), shape)
+    return movement.expand(traced_if_large(value, shape), shape)
 
 
 @converts("ConstantOfShape", fixed=(0,))

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, apply, elementwise, is_known, like, unless_absurd
+from numba_kernels.onnx.values import Tensor, apply, elementwise, is_known, like, traced_if_large
 from numba_kernels.ops import convolution, matmul, movement
 from numba_kernels.ops.explain import explain
 from shapes import ShapeError
@@ -105,7 +105,7 @@ def average_pool(
 
 
 def _unless_product_is_absurd(a: Tensor, b: Tensor, **flags: bool) -> Tensor:
-    return unless_absurd(a, explain(matmul.matmul, a, b, **flags).out_shape) if is_known(a, b) else a
+    return traced_if_large(a, explain(matmul.matmul, a, b, **flags).out_shape) if is_known(a, b) else a
 
 
 @converts("MatMul")

@@ -7,7 +7,7 @@ import numpy as np
 
 from numba_kernels.onnx.converters.constants import filled
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, apply, cast, context, integers, is_known, like, unless_absurd
+from numba_kernels.onnx.values import Tensor, apply, cast, context, integers, is_known, like, traced_if_large
 from numba_kernels.ops import movement, reductions
 from shapes import ShapeError
 from shapes.broadcast import broadcast, read_shape
@@ -97,7 +97,7 @@ def tile(x: Tensor, repeats: Tensor, /) -> Tensor:
 def concatenate(*parts: Tensor, axis: int) -> Tensor:
     first, *others = parts
     return movement.concatenate(
-        [unless_absurd(first, (sum(prod(part.shape) for part in parts),)), *others], axis
+        [traced_if_large(first, (sum(prod(part.shape) for part in parts),)), *others], axis
     )
 
 
@@ -162,7 +162,7 @@ def gather(x: Tensor, indices: Tensor, /, *, axis: int = 0) -> Tensor:
         raise ValueError(f"index {outside[0]} is out of range for an axis of size {size}.")
     if not indices.ndim:
         return x[(slice(None),) * axis + (indices.item(), ...)]
-    x = unless_absurd(x, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+    x = traced_if_large(x, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
     return np.take(x, indices, axis) if is_known(x) else apply("gather", x, indices, axis=axis)
 
 
@@ -191,7 +191,7 @@ def pad(
         return x
     if mode == "constant":
         filler = like(x, 0) if value is None or not prod(value.shape) else cast(value, x.dtype)
-        padded = apply("pad", unless_absurd(x, shape), filler, pads=widths)
+        padded = apply("pad", traced_if_large(x, shape), filler, pads=widths)
         # A crop of more than x has takes the rest from the padding.
         return padded[tuple(map(slice, shape))] if padded.shape != shape else padded
     for axis, width in enumerate(widths):

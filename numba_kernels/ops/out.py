@@ -1,0 +1,30 @@
+"""Checks of the array that a caller passes as `out=`."""
+
+from typing import Any
+
+from numpy import ndarray
+
+from numba_kernels.ops import intake
+from numba_kernels.ops.blocked import Blocked
+
+
+def may_overlap_itself(array: ndarray) -> bool:
+    reach = array.itemsize
+    for stride, size in sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1):
+        if stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+def clean_out(op: str, out: Any) -> ndarray | Blocked | None:
+    if out is None or type(out) is Blocked:
+        return out
+    if not isinstance(out, ndarray):
+        raise TypeError(f"{op}: out must be an ndarray or a Blocked, not {type(out).__name__}.")
+    array = intake.as_ndarray(op, "out", out)
+    if not array.dtype.isnative:
+        raise TypeError(f"{op}: out has type {array.dtype.str}, which is not in native byte order.")
+    if not array.flags.writeable:
+        raise ValueError(f"{op}: out is read-only.")
+    return array
