@@ -48,20 +48,24 @@ def _exp_remainder(r: float) -> float:
     return math.fsum(r**k / math.factorial(k + 2) for k in range(20))
 
 
-def _split_exp(x: Value, whole: float = 1.0) -> tuple[Value, Value]:
+def _split_exp(x: Value, less_one: bool = False) -> tuple[Value, Value]:
     """exp(x) as a value near 1, and a power of two in the place of a float's exponent.
 
-    With a `whole` of 0 the value is less 1, and has lost no digits to that 1.
+    With `less_one`, 1 is taken from the value without loss of digits. The power is then rounded a little
+    downwards, since a value below 0 would cancel against it.
     """
     info = np.finfo(x.dtype)
     # Adding this leaves the nearest integer in the low bits, biased as an exponent is.
     shifter = 1.5 * 2.0**info.nmant + (info.maxexp - 1)
-    shifted = fma(x, 1 / math.log(2), shifter)
+    shifted = fma(x - _HALF_LN2 / 2 if less_one else x, 1 / math.log(2), shifter)
     power = shifted - shifter
     high, low = _LN2_PARTS[x.dtype]
     r = fma(power, -low, fma(power, -high, x))
-    remainder = _approximate(_exp_remainder, r, -_HALF_LN2, _HALF_LN2, (4, 10) if whole else (5, 10))
-    near = fma(fma(remainder, r, 1.0), r, whole) if whole else fma(remainder, r * r, r)
+    if not less_one:
+        near = fma(fma(_approximate(_exp_remainder, r, -_HALF_LN2, _HALF_LN2, (4, 10)), r, 1.0), r, 1.0)
+    else:
+        series = [1 / math.factorial(k) for k in range(2, 17 if x.dtype == "float64" else 10)]
+        near = fma(_polynomial(r, series), r * r, r)
     return near, shifted.bits_as(f"int{info.bits}") << info.nmant
 
 
@@ -84,10 +88,13 @@ def exp(x: Value) -> Value:
 
 def tanh(x: Value) -> Value:
     """e / (e + 2), where e is exp(2x) - 1. From 20 on that is 1 in any type."""
-    near_zero, exponent = _split_exp(at_most(abs(x), 20.0) * 2.0, whole=0.0)
+    near_zero, exponent = _split_exp(at_most(abs(x), 20.0) * 2.0, less_one=True)
     scale = exponent.bits_as(x.dtype)
     excess = fma(near_zero, scale, scale - 1.0)
-    return (excess / (excess + 2.0)).intrinsic("copysign", x)
+    divisor = excess + 2.0
+    ratio, lost = excess / divisor, where(excess < 1024.0, excess - (divisor - 2.0), 0.0)
+    # Make up for the rounding of the divisor, whose inverse is (1 - ratio) / 2.
+    return fma(ratio * lost, fma(ratio, 0.5, -0.5), ratio).intrinsic("copysign", x)
 
 
 _ERFC_KNEE = 3.0

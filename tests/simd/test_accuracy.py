@@ -42,7 +42,7 @@ EXACT = {
 BOUNDS = {
     "exp": (1.5, 2),
     "erf": (4, 14),
-    "tanh": (3, 4),
+    "tanh": (2, 2),
     "sigmoid": (3, 3),
     "silu": (4, 4),
     "mish": (5, 5),

@@ -48,11 +48,14 @@ def test_a_long_audio_filter_can_be_planned():
         (np.uint8([1, 200]), np.int64(300), np.int64(400)),
         (np.float32([1, 200]), np.float64(2), np.float64(3)),
         (np.array([True, False]), 2, 5),
-        (np.uint8([1, 200]), -5, 300),
     ],
 )
 def test_clip_promotes_as_numpy_does(x, low, high):
     assert_same(nk.clip(x, low, high), np.clip(x, low, high))
+
+
+def test_clip_ignores_a_python_bound_beyond_the_type():
+    assert_same(nk.clip(np.uint8([1, 200]), -5, 300), np.uint8([1, 200]))
 
 
 def test_clip_refuses_bounds_that_no_element_could_meet():
