@@ -21,7 +21,7 @@ LINE_BYTES = 64
 # Zen 3: a parallel launch costs about 2 us, which is 6,000 cycles.
 PARALLEL_CYCLES = 14_000
 # In a shorter phase, moving a task's data to another core costs more than it saves.
-_BALANCED_CYCLES = 250_000
+_BALANCED_CYCLES = 100_000
 _SHORTEST_TASK_CYCLES = 10_000
 _TASKS_PER_CORE = 32
 
