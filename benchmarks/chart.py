@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[1] / "docs"
 FASTER, SLOWER = "#2b6cb0", "#dd6b20"
-TICKS = 0.5, 0.7, 1, 1.5, 2, 3
+TICKS = 0.4, 0.5, 0.7, 1, 1.5, 2, 3
 
 
 def _ratio(cell: str) -> float | None:
@@ -38,10 +38,10 @@ def main() -> None:
     axes.set(xscale="log", xlim=(TICKS[0], TICKS[-1] * 1.1), ylim=(len(rows) - 0.4, -0.6))
     axes.set(xlabel="the fastest peer's time over ours", title="float32, on two cores of an AMD Zen 3 (AVX2)")
     axes.set_xticks(TICKS, labels=[f"{tick}x" for tick in TICKS])
-    axes.set_yticks(range(len(rows)), labels=[name for name, *_ in rows])
+    axes.set_yticks(range(len(rows)), labels=[name.replace("`", "") for name, *_ in rows])
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend([dot], ["the worst case"], loc="upper left", frameon=False, handletextpad=0)
+    axes.legend([dot], ["the worst case"], loc="lower right", handletextpad=0)
     figure.savefig(DOCS / "speed.png", dpi=110)
 
 
