@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
 
-from shapes.integers import ceil_div
+from shapes.integers import ceil_div, even_chunk, round_up
 from shapes.view import Shape, View
 
 ROLES = ("x", "y", "bias", "residual", "out")
@@ -40,6 +40,11 @@ class Split:
     @property
     def parts(self) -> int:
         return ceil_div(self.size, self.chunk)
+
+    def finer(self, tasks: int, others: int, unit: int, shortest: int = 0) -> "Split":
+        """Cut further, to make about `tasks` together with `others` parts along the other axes."""
+        chunk = max(even_chunk(self.size, self.size * others // tasks, unit), round_up(shortest, unit))
+        return Split(self.size, min(chunk, self.chunk))
 
 
 def axes_of(shape: Shape, **views: View | None) -> list[Axis]:

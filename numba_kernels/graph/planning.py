@@ -17,7 +17,7 @@ from shapes.view import Shape, View
 
 @lru_cache(maxsize=1024)
 def _cached_plan(
-    operator: Operator, views: tuple[View | None, ...], out: View | None, options: bytes, target: Target
+    operator: Operator, views: tuple[View | None, ...], out: View, options: bytes, target: Target
 ) -> Plan:
     return operator.plan_views(views, out, pickle.loads(options), target)
 

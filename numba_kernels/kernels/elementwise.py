@@ -66,18 +66,18 @@ def build_map_loop(kind: LoopKind) -> Routine:
             with when(count):
                 (out + first).store(vector_at(first, count), count)
 
-        # A long row starts with as much as brings its stores to the start of a vector.
         head = index(0)
-        if kind.streams or (kind.activation in ("identity", "clip") and not kind.is_long):
-            head = at_most(-out.as_integer() // ITEM_BYTES[kind.stored] % LANES, length)
-            head = head if kind.streams else where(length >= _ALIGNED_ROW, head, 0)
-            map_part(index(0), head)
-        elif kind.is_long:
+        if kind.is_long and not kind.streams:
             # Several vectors at once keep the CPU busy while each waits for its own chain of instructions.
             wide = 2 * LANES
             head = length - length % wide
             for turn in repeat(length // wide):
                 (out + turn * wide).store(vector_at(turn * wide, lanes=wide))
+        elif kind.streams or kind.activation in ("identity", "clip"):
+            # A long row starts with as much as brings its stores to the start of a vector.
+            head = at_most(-out.as_integer() // ITEM_BYTES[kind.stored] % LANES, length)
+            head = head if kind.streams else where(length >= _ALIGNED_ROW, head, 0)
+            map_part(index(0), head)
 
         def map_vectors(put: Callable[[Pointer, Value], None]) -> None:
             for turn in repeat((length - head) // LANES):

@@ -18,6 +18,11 @@ RowOffset = Callable[[Value | int, str], Value]
 """The offset of a row in "bias", "residual" or "out"."""
 
 
+def offsets_in(rows: Any) -> RowOffset:
+    """For a tile whose rows are those of a table."""
+    return lambda row, role: getattr(rows[row], role)
+
+
 class Sums:
     """A tile in registers, of which the first `height` rows count."""
 

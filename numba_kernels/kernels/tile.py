@@ -14,6 +14,7 @@ from numba_kernels.kernels.epilogue import (
     finish,
     finish_simply,
     is_simple,
+    offsets_in,
     simple_bias,
 )
 from numba_kernels.kernels.strip import Strip
@@ -36,8 +37,10 @@ class _Accumulator:
 
     def __init__(self, kind: TileKind, strip: Any, rows: Any, height: int) -> None:
         self.kind, self.strip = kind, strip
-        banked = [new_grid(kind, height) for _ in range(0 if kind.is_dense else 1 + kind.banks)]
-        self.grids = banked or new_chains(kind, height)
+        if kind.is_dense:
+            self.grids = new_chains(kind, height)
+        else:
+            self.grids = [new_grid(kind, height) for _ in range(1 + kind.banks)]
         self.a_rows = [strip.a.cast(kind.a) + rows[r].a for r in range(height)]
         self.b_rows = [strip.b.cast(kind.b)]
         if kind.product == "dot":
@@ -122,10 +125,7 @@ def build_tile(kind: TileKind) -> Routine:
 
     def run_tile(strip: Any, first: Value, height: Value, simple: Value | None, bias: Any) -> None:
         rows = strip.rows + first
-
-        def offset(row: Value | int, role: str) -> Value:
-            return getattr(rows[row], role)
-
+        offset = offsets_in(rows)
         unfinished, finishes = stack(kind.dtype, tile_rows * columns), strip.finishes.differs(0)
         for count in cases(height, range(1, tile_rows + 1)):
             sums = Sums(_Accumulator(kind, strip, rows, count).run(), count)
@@ -170,7 +170,7 @@ def build_tile(kind: TileKind) -> Routine:
                 bias,
             )
         with when(strip.finishes):
-            clear_spare_lanes(strip, kind.stored, strip.row_count, lambda row, role: strip.rows[row].out)
+            clear_spare_lanes(strip, kind.stored, strip.row_count, offsets_in(strip.rows))
 
     def run_strip(strip: Strip) -> None:
         run_tiles(strip)

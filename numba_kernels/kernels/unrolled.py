@@ -5,11 +5,17 @@ strip's nested loops are first flattened into lists of offsets, and bursts are u
 """
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from typing import Any
 
-from numba_kernels.kernels.epilogue import Sums, activate_spilled, add_simply, has_simple_addends, store_whole
+from numba_kernels.kernels.epilogue import (
+    Sums,
+    activate_spilled,
+    add_simply,
+    has_simple_addends,
+    offsets_in,
+    store_whole,
+)
 from numba_kernels.kernels.tile_steps import new_chains, seed, take_step, totals
 from numba_kernels.simd.bridge import pointer_at
 from numba_kernels.simd.flow import Variable, either, opaque, repeat, settle, times, when
@@ -90,10 +96,6 @@ class _Depth:
         return Sums(totals(kind, grids), height)
 
 
-def _offset(rows: Any, row: Value | int, role: str) -> Value:
-    return getattr(rows[row], role)
-
-
 def _run_tiles(
     depth: _Depth, first: Value, full: Value, short: Value, spills: Pointer, bias: Pointer
 ) -> None:
@@ -110,7 +112,7 @@ def _run_tiles(
             with when(prefetches):
                 for r, column in product(range(height), range(kind.columns, 0, -BLOCK)):
                     (strip.out.cast(kind.stored) + own[r].out + (column - 1)).cast(BYTE).prefetch()
-            sums, offset = depth.sums(own, height, ahead), partial(_offset, own)
+            sums, offset = depth.sums(own, height, ahead), offsets_in(own)
             with when(strip.resumes):
                 sums.add_spilled(held + done.value * kind.columns)
             with when(finishes):
@@ -141,4 +143,4 @@ def run_strip(kind: TileKind, strip: Any, tiles: Value, bias: Pointer) -> None:
             for r in repeat(height):
                 row = Sums([[seed(kind, kind.shape.lanes)] * kind.shape.vectors], 1)
                 row.reload(spills + r * kind.columns)
-                store_whole(row, strip, kind.stored, partial(_offset, strip.rows + first_row + r))
+                store_whole(row, strip, kind.stored, offsets_in(strip.rows + first_row + r))

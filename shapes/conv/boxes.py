@@ -1,7 +1,7 @@
 """Cuts a result into boxes of images x rows x columns x filters, one for each task."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 from shapes.axes import Split, imbalance
@@ -48,13 +48,6 @@ def _pixel_chunks(shape: Shape, most_pixels: int, unit: int) -> Iterator[Shape]:
             if chunks not in seen:
                 seen.add(chunks)
                 yield chunks
-
-
-def finer(boxes: Boxes, filter_unit: int, tasks: int) -> Boxes:
-    """With the filters cut into about `tasks` boxes. A worker prepares a place once for all its filters."""
-    filters = boxes.filters.size
-    chunk = even_chunk(filters, filters * boxes.places // tasks, filter_unit)
-    return replace(boxes, filters=Split(filters, min(chunk, boxes.filters.chunk)))
 
 
 def best_boxes(

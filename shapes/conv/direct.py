@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from shapes import dtypes
-from shapes.conv.boxes import Boxes, best_boxes, finer
+from shapes.conv.boxes import Boxes, best_boxes
 from shapes.conv.geometry import Window
 from shapes.conv.job import window_job
 from shapes.conv.operands import (
@@ -150,7 +150,9 @@ def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: Ti
     boxes, total = best_boxes(
         problem.out.shape, most_pixels, problem.filters, kind.columns, target.cores, cycles
     )
-    boxes = finer(boxes, kind.columns, task_count(total, target.cores))
+    # A worker prepares a place once for all its filters, so more tasks cost little.
+    tasks = task_count(total, target.cores)
+    boxes = replace(boxes, filters=boxes.filters.finer(tasks, boxes.places, kind.columns))
     total += layout_cycles(problem, reads_in_place(problem, kind))
     return Scheme(kernel, reason, kind, boxes, total)
 

@@ -8,6 +8,7 @@ from shapes.conv.boxes import Boxes
 from shapes.conv.geometry import Band
 from shapes.conv.operands import (
     FEW_CHANNELS,
+    weight_steps,
     writes_in_place,
 )
 from shapes.conv.problem import Problem
@@ -26,7 +27,6 @@ from shapes.view import View
 
 CHANNELS_INNERMOST, TAPS_INNERMOST, BLOCKS_INNERMOST = range(3)
 REGION_BYTES = 56
-_RANK_IN_BURSTS = 6
 
 # Zen 3: the fewest channels, and the fewest filters to share the copy.
 _GATHER_CHANNELS, _GATHER_FILTERS = 128, 64
@@ -136,13 +136,7 @@ def window_job(
     (image, *outputs), out_columns, delivery = _output_axes(problem, boxes, kind.columns)
     bias, residual = replace(Columns.along(problem.bias, 1), by_row=False), Columns.along(problem.residual, 1)
     epilogue = make_epilogue(out.dtype, out_columns, bias, residual, problem.activation)
-    weight_pass, weight_channel, *weight_taps = packed.strides[:4] if packed else (0, 0, 0, 0)
-    weight_block = BLOCK * weight_channel
-    if packed and packed.rank == _RANK_IN_BURSTS:
-        weight_block, weight_channel = (
-            weight_channel if packed.shape[1] > 1 else BLOCK * kind.columns,
-            kind.columns,
-        )
+    weight_pass, weight_block, weight_channel, *weight_taps = weight_steps(packed)
     height, width = (
         Slide(window.bands(problem.count_padding), output, -window.before * step, window.dilation * step, tap)
         for window, output, step, tap in zip(

@@ -10,7 +10,7 @@ from shapes.target import BLOCK
 from shapes.tiling import (
     TileKind,
 )
-from shapes.view import View
+from shapes.view import Shape, View
 
 FEW_CHANNELS = 4
 
@@ -67,3 +67,14 @@ def pack_in_bursts(draft: Draft, weight: View, kind: TileKind) -> View:
         (channels // lanes, *kernel, lanes, filters), (lanes * step, *tap_steps, step, filter_step)
     )
     return pack_panels(draft, blocks, kind.columns, kind.b)
+
+
+def weight_steps(packed: View | None) -> Shape:
+    """In any of those forms: to the next pass, block of channels, channel, row of taps and tap."""
+    if packed is None:
+        return (0,) * 5
+    if packed.rank <= 5:
+        step, channel, row, tap = packed.strides[:4]
+        return step, BLOCK * channel, channel, row, tap
+    step, block, row, tap, channel, _ = packed.strides
+    return step, block if packed.shape[1] > 1 else BLOCK * channel, channel, row, tap

@@ -110,11 +110,10 @@ def _splits(a: View, nest: Nest, kind: TileKind, target: Target, depth: Depth) -
     stack, rows, across = min(candidates)[2]
     if cores > 1:
         tasks = task_count(nest.products / target.products_per_cycle(kind.dtype), cores)
-        chunk = even_chunk(columns, columns * outer.size * stack.parts * rows.parts // tasks, kind.columns)
-        if nest.total_depth > depth.chunk and _packs_a(a, nest, kind):
-            # Each task then packs all its a again.
-            chunk = max(chunk, round_up(_PACKS_A_FROM_COLUMNS, kind.columns))
-        across = Split(columns, min(chunk, across.chunk))
+        # A task of several chunks of depth packs all its a again.
+        repacks = nest.total_depth > depth.chunk and _packs_a(a, nest, kind)
+        others = outer.size * stack.parts * rows.parts
+        across = across.finer(tasks, others, kind.columns, repacks * _PACKS_A_FROM_COLUMNS)
     return stack, rows, across
 
 
