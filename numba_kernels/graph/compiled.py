@@ -26,6 +26,7 @@ from numba_kernels.ops.weights import Weights
 from shapes import options
 
 Precision = Literal["float32", "bfloat16"]
+Algorithm = Literal["auto", "direct"]
 _PRECISIONS = get_args(Precision)
 _MOST_TRACES = 32
 
@@ -43,12 +44,18 @@ class Compiled:
     """Call it like the function. It is safe to call from several threads."""
 
     def __init__(
-        self, function: Callable[..., Any], precision: Precision, *, sizes_vary: bool = False
+        self,
+        function: Callable[..., Any],
+        precision: Precision,
+        algorithm: Algorithm = "auto",
+        *,
+        sizes_vary: bool = False,
     ) -> None:
         """If `sizes_vary`, the first run also compiles the tiles that other sizes will need."""
         options.choice("compile", "precision", precision, _PRECISIONS)
         update_wrapper(self, function, updated=())
         self._function, self._precision, self._passes = function, precision, passes_for(precision)
+        self._algorithm = options.choice("compile", "algorithm", algorithm, get_args(Algorithm))
         self._sizes_vary = sizes_vary
         self._traces: dict[tuple[Any, ...], _Trace] = {}
         self._constants: Constants = WeakValueDictionary()

@@ -1,6 +1,7 @@
 """A constant operand, and its packed forms."""
 
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,12 @@ class Weights:
         self._origin = origin
         self._derived: dict[Hashable, Weights] = {}
         self._packed: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def counts_or_averages(self) -> bool:
+        """All of one sign, or all whole: a mask, a box filter or a count, whose zeros must stay exact."""
+        array = self.array
+        return bool((array >= 0).all() or (array <= 0).all() or (np.trunc(array) == array).all())
 
     def packed(self, name: str, program: Program) -> np.ndarray:
         return _remembered(self._packed, name, lambda: run_packing(program, self.array))

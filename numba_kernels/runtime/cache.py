@@ -30,7 +30,11 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
-_ROOTS = Path(__file__).parents[1], Path(shapes.__file__).parent
+# The packages above these only call machine code, so an edit there leaves it valid.
+_ROOTS = (
+    *(Path(__file__).parents[1] / name for name in ("runtime", "simd", "kernels")),
+    Path(shapes.__file__).parent,
+)
 _SOURCES = [path for root in _ROOTS for path in sorted(root.rglob("*.py"))]
 
 
