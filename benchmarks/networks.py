@@ -27,10 +27,10 @@ def main() -> None:
     options = parse_options()
     print(f"{in_own_process(_cpu_name)}, threads: {options.threads}")
     for path in options.models:
-        feed = in_own_process(_random_feed, path, options.batch)
+        feed = in_own_process(random_feed, path, options.batch)
         compare(path.name, path, feed, {"nk": runtimes.our_model, **PEERS}, options)
     if path := options.resnet:
-        feed = in_own_process(_random_feed, path, options.batch)
+        feed = in_own_process(random_feed, path, options.batch)
         compare("compiled ResNet-50", path, feed, {"nk": runtimes.our_resnet, **PEERS}, options)
     if options.attention:
         feed = {"x": np.random.default_rng(0).standard_normal((64, 49, 96), np.float32)}
@@ -89,7 +89,7 @@ def _cpu_name() -> str:
     return cpu_name()
 
 
-def _random_feed(path: Path, batch: int) -> Feed:
+def random_feed(path: Path, batch: int) -> Feed:
     import numba_kernels as nk
 
     rng, feed = np.random.default_rng(0), {}

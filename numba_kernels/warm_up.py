@@ -52,7 +52,7 @@ def _compile_for_other_machines(graph: Graph) -> None:
         with using(replace(current_target(), cores=cores)):
             for plan in {id(call.plan): call.plan for call in Schedule(graph).calls}.values():
                 for program in (plan.program, *(packing.program for packing in plan.packings)):
-                    Step(program)
+                    Step(program, joins_phases=True)
 
 
 def fill_cache(graph: Graph | None) -> str:
@@ -62,7 +62,7 @@ def fill_cache(graph: Graph | None) -> str:
     else:
         _run_common_kernels()
     threads.start_pool()
-    for family in ("convolution", "elementwise", "matmul"):
+    for family in ("convolution", "elementwise", "matmul", "phases"):
         parallel_kernel_for(family)
     if cache.failures:
         raise OSError(f"the JIT cache in {cache.folder()} could not be written: {cache.failures[-1]}")

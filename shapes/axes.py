@@ -6,6 +6,7 @@ from itertools import pairwise
 from math import prod
 
 from shapes.integers import ceil_div, even_chunk, round_up
+from shapes.sharing import BLOCKING_CORES
 from shapes.view import Shape, View
 
 ROLES = ("x", "y", "bias", "residual", "out")
@@ -70,7 +71,7 @@ def turns(axes: Iterable[Axis]) -> int:
     return prod(axis.size for axis in axes)
 
 
-def imbalance(splits: list[Split], cores: int) -> float:
+def imbalance(splits: list[Split], cores: int = BLOCKING_CORES) -> float:
     """The busiest core's work over an even share, when each takes a contiguous range of the tasks."""
     tasks = prod(split.parts for split in splits)
 

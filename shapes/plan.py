@@ -22,13 +22,7 @@ LINE_BYTES = 64
 PARALLEL_CYCLES = 14_000
 # In a shorter phase, moving a task's data to another core costs more than it saves.
 _BALANCED_CYCLES = 100_000
-_SHORTEST_TASK_CYCLES = 10_000
-_TASKS_PER_CORE = 32
-
-
-def task_count(cycles: float, cores: int) -> int:
-    """So many tasks let a fast core take over from a slow one, and cost little."""
-    return max(min(int(cycles // _SHORTEST_TASK_CYCLES), _TASKS_PER_CORE * cores), 1)
+_MOST_CYCLES = 2**60
 
 
 @dataclass(frozen=True)
@@ -52,10 +46,23 @@ class Phase:
     job: Hashable
     operands: tuple[View | None, ...]
     tasks: int
-    parallel: bool
-    balances: bool
-    """Whether workers take over each other's tasks."""
+    cycles: int
+    """A rough cost on one core."""
     worker_bytes: int
+
+    @property
+    def most_workers(self) -> int:
+        """As many as have enough work to be worth waking."""
+        return max(min(self.tasks, 2 * self.cycles // PARALLEL_CYCLES), 1)
+
+    @property
+    def parallel(self) -> bool:
+        return self.most_workers > 1
+
+    @property
+    def balances(self) -> bool:
+        """Whether workers take over each other's tasks."""
+        return self.cycles >= _BALANCED_CYCLES
 
 
 @dataclass(frozen=True)
@@ -187,11 +194,10 @@ class Draft:
         """Add a phase. `cycles` is a rough cost, which decides whether threads are worth waking."""
         check_size(self.op, "a worker's scratch", (worker_bytes,), 1)
         if tasks:
-            parallel = tasks > 1 and cycles >= PARALLEL_CYCLES
             views = tuple(operands.get(role) for role in PLACES)
             worker_bytes = round_up(worker_bytes, LINE_BYTES)
             self._phases.append(
-                Phase(family, body, job, views, tasks, parallel, cycles >= _BALANCED_CYCLES, worker_bytes)
+                Phase(family, body, job, views, tasks, min(int(cycles), _MOST_CYCLES), worker_bytes)
             )
 
     def pack(self, source: View, packer: Callable[["Draft", View], tuple[View, ...]]) -> tuple[View, ...]:

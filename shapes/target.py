@@ -32,7 +32,7 @@ class Target:
     l1_bytes: int
     l2_bytes: int
     cores: int = 2
-    """The machine's cores, never the threads in use: no plan may depend on those."""
+    """Those that the process may use, never the threads in use. They decide only how fine the tasks are."""
     bf16_dot: bool = False
 
     def __str__(self) -> str:

@@ -45,7 +45,8 @@ class Executable:
         offsets, self.arena_bytes = lay_out(lifetimes)
         self._places.update({buffer: (SCRATCH, offset) for buffer, offset in offsets.items()})
         self.phases = [self._phases(call, self._places[len(buffers) + i]) for i, call in enumerate(calls)]
-        self.step = Step(Program(tuple(phase for own in self.phases for phase in own), self.arena_bytes))
+        program = Program(tuple(phase for own in self.phases for phase in own), self.arena_bytes)
+        self.step = Step(program, joins_phases=True)
 
     def _hold(self, array: np.ndarray) -> Place:
         self.constants.append(array)

@@ -71,7 +71,10 @@ class Profile:
 
 def profile(executable: Executable, inputs: Sequence[Any]) -> Profile:
     calls = executable.schedule.calls
-    steps = [Step(Program(tuple(phases), executable.arena_bytes)) for phases in executable.phases]
+    steps = [
+        Step(Program(tuple(phases), executable.arena_bytes), joins_phases=True)
+        for phases in executable.phases
+    ]
     arrays = aligned_bytes(executable.step.scratch_bytes), *executable.buffers_for(inputs)
     samples: list[list[float]] = [[] for _ in steps]
     for _ in range(_RUNS):

@@ -10,6 +10,7 @@ from numba_kernels.kernels.reorder import copy_matrix
 from numba_kernels.kernels.strip import aim
 from numba_kernels.runtime.compiler import helper
 from numba_kernels.simd.bridge import address, on_stack, traced
+from numba_kernels.simd.flow import when
 from numba_kernels.simd.pointer import pick
 from numba_kernels.simd.value import Value, at_most, index, where
 from shapes.axes import ROLES
@@ -35,15 +36,42 @@ new_box, new_span = on_stack(Box), on_stack(Span)
 
 
 @traced
-def locate(box: Any, boxes: Any, task: Any) -> None:
+def locate(box: Any, boxes: Any, number: Any) -> None:
+    """A whole box."""
     for name in ("filters", "columns", "rows", "images"):
         split, span = getattr(boxes, name), getattr(box, name)
         parts = (split.size + split.chunk - 1) // split.chunk
-        span.start = task % parts * split.chunk
+        span.start = number % parts * split.chunk
         span.count = at_most(split.size - span.start, split.chunk)
-        task = task // parts
+        number = number // parts
         if name == "filters":
-            box.place = task
+            box.place = number
+
+
+@traced
+def locate_run(box: Any, boxes: Any, task: Any, stop: Any) -> Any:
+    """The slices of one box from `task` on, short of `stop`, joined. Returns the task after them.
+
+    A box that is short, at the end of an axis, can have empty slices.
+    """
+    slices, unit = boxes.slices, boxes.slice_unit
+    first = task % slices
+    end = at_most(first + stop - task, slices)
+    locate(box, boxes, task // slices)
+    with when((end - first).differs(slices)):
+        span = box.cast(Span) + boxes.sliced_axis
+        units = (span.count + unit - 1) // unit
+        low, high = (at_most(units * edge // slices * unit, span.count) for edge in (first, end))
+        span.start, span.count = span.start + low, high - low
+    box.place = (box.place * slices + first) * slices + end - 1
+    return task + end - first
+
+
+@traced
+def pixel_count(box: Any, side: Any = 1) -> Any:
+    """Or the count of square patches of that side."""
+    rows, columns = ((span.count + side - 1) // side for span in (box.rows, box.columns))
+    return box.images.count * rows * columns
 
 
 @traced

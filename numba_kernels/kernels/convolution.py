@@ -10,14 +10,16 @@ from numba_kernels.kernels.box import (
     aim_at_filters,
     deliver,
     is_staged,
-    locate,
+    locate_run,
     new_box,
+    pixel_count,
     pixel_offsets,
     stage_position,
 )
 from numba_kernels.kernels.cursor import new_offsets
-from numba_kernels.kernels.launch import Operands, run_share
+from numba_kernels.kernels.launch import Operands
 from numba_kernels.kernels.strip import as_rows, new_strip, prefetch_step, set_loop, set_row, start_strip
+from numba_kernels.kernels.team import run_share
 from numba_kernels.runtime.compiler import OPTIONS, Routine, helper
 from numba_kernels.simd.bridge import cast_to, invoke, routine, traced
 from numba_kernels.simd.flow import cases
@@ -27,10 +29,10 @@ from shapes.target import BLOCK
 
 
 @njit(parallel=True, **OPTIONS)
-def convolution_kernel(launch: int, operands: int, boxes: int, workers: int) -> None:
+def convolution_kernel(team: int, workers: int) -> None:
     """The workers share the boxes: images x rows x columns x filter passes."""
     for worker in prange(workers):
-        run_share(launch, operands, boxes, workers, int(np.intp(worker)))
+        run_share(team, int(np.intp(worker)))
 
 
 @dataclass
@@ -187,9 +189,11 @@ def build_window() -> Routine:
         start_strip(strip, job.results.epilogue)
         strip.dot_column = job.weight_filter
         memo = operands.memo
-        for task in range(start, stop):
-            locate(box, job.results.boxes, task)
-            pixels = box.images.count * box.rows.count * box.columns.count
+        while start < stop:
+            start = locate_run(box, job.results.boxes, start, stop)
+            pixels = pixel_count(box)
+            if not pixels:
+                continue
             strip.ahead_step_bytes = prefetch_step(pixels, job.tile_rows)
             if memo.listed != box.place + 1:
                 memo.listed = box.place + 1

@@ -3,7 +3,15 @@
 from contextlib import nullcontext
 from typing import Any
 
-from numba_kernels.kernels.box import aim_at_filters, deliver, is_staged, locate, new_box, patch_offsets
+from numba_kernels.kernels.box import (
+    aim_at_filters,
+    deliver,
+    is_staged,
+    locate_run,
+    new_box,
+    patch_offsets,
+    pixel_count,
+)
 from numba_kernels.kernels.epilogue import (
     Sums,
     clear_spare_lanes,
@@ -90,8 +98,10 @@ def build_depthwise(stored: str, lanes: int, outputs: int, taps: int, stride: in
     def convolve_boxes(job: DepthwiseJob, operands: Operands, start: int, stop: int) -> None:
         box, strip, window = new_box(), new_strip(), job.window
         start_strip(strip, window.results.epilogue)
-        for task in range(start, stop):
-            locate(box, window.results.boxes, task)
+        while start < stop:
+            start = locate_run(box, window.results.boxes, start, stop)
+            if not pixel_count(box):
+                continue
             end = box.filters.start + box.filters.count
             for first in range(box.filters.start, end, lanes):
                 aim_at_filters(strip, window, operands, first, min(end - first, lanes))

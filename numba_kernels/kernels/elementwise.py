@@ -9,8 +9,9 @@ from numba import njit, prange
 
 from numba_kernels.kernels.cursor import advance, new_counters, new_offsets, part_size, seek
 from numba_kernels.kernels.formulas import FORMULAS, activator
-from numba_kernels.kernels.launch import Operands, run_share
+from numba_kernels.kernels.launch import Operands
 from numba_kernels.kernels.reorder import copy_matrix
+from numba_kernels.kernels.team import run_share
 from numba_kernels.runtime.compiler import OPTIONS, Routine
 from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, routine, traced
 from numba_kernels.simd.convert import convert
@@ -29,10 +30,10 @@ _STAGE_BYTES = (STAGE_ELEMENTS + LANES) * 8
 
 
 @njit(parallel=True, **OPTIONS)
-def elementwise_kernel(launch: int, operands: int, runs: int, workers: int) -> None:
+def elementwise_kernel(team: int, workers: int) -> None:
     """The workers share the runs."""
     for worker in prange(workers):
-        run_share(launch, operands, runs, workers, int(np.intp(worker)))
+        run_share(team, int(np.intp(worker)))
 
 
 @dataclass

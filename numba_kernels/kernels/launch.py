@@ -1,20 +1,17 @@
-"""A phase as compiled code sees it, and how workers share its tasks.
-
-Cores are seldom equally fast: one is smaller, or has a busy sibling thread. So a worker takes pieces from the
-front of a contiguous share, whose data tends to be in its cache, and then from the back of the others.
-"""
+"""A phase as compiled code sees it, and the operands that its body is given."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from numba_kernels.runtime.compiler import helper
-from numba_kernels.simd.bridge import cast_to, invoke, on_stack, pointer_at, traced
+from numba_kernels.simd.bridge import cast_to, on_stack, pointer_at, traced
 from numba_kernels.simd.pointer import Pointer
-from shapes.plan import LINE_BYTES, Spec
+from shapes.plan import PLACES, Spec
 
-_PIECES = 3
-"""A piece is this fraction of what is left of a share, so there are few, and the last are small."""
-_MOST_HELPED = 7
+# Where CPython keeps a tuple's items, and NumPy an array's data pointer: both follow the object's head.
+TUPLE_ITEMS_BYTES = tuple.__basicsize__
+ARRAY_DATA_BYTES = object.__basicsize__
+_PLACE_COUNT = len(PLACES)
 
 
 @dataclass
@@ -42,7 +39,6 @@ class Operands:
     out: Pointer
     shared: Pointer
     scratch: Pointer
-    claims: Pointer
     memo: Memo
 
 
@@ -54,20 +50,30 @@ class Place:
 
 @dataclass(frozen=True)
 class Launch:
+    """The `tasks` from `first_task` on of one phase."""
+
     body: Spec
     job: Pointer
     tasks: int
-    kernel: int
-    """The address of the family's parallel kernel, or 0 to run serially."""
+    most_workers: int
     balances: bool
     worker_bytes: int
     places: tuple[Place, ...]
+    cycles: int
+    first_task: int = 0
 
 
-new_operands = on_stack(Operands)
-_as_operands, _as_launch = cast_to(Operands), cast_to(Launch)
-# A share's cache line counts the tasks that were asked for, and those granted from its back.
-_ASKED, _FROM_BACK = range(2)
+@dataclass
+class Buffers:
+    """A call's memory: a tuple of arrays, or else a table of addresses."""
+
+    table: Pointer
+    in_tuple: bool
+    worker_scratch: Pointer
+
+
+new_operands, new_buffers = on_stack(Operands), on_stack(Buffers)
+_as_pointers = cast_to(Pointer)
 
 
 @traced
@@ -75,40 +81,23 @@ def forget(memo: Any) -> None:
     memo.listed = memo.listed_count = memo.copied = memo.copied_count = 0
 
 
-def _counter(claims: Any, share: Any, which: int) -> Any:
-    return (claims + share * LINE_BYTES).cast("int64") + which
-
-
 @traced
-def clear_claims(claims: Any, share: Any) -> None:
-    for which in (_ASKED, _FROM_BACK):
-        _counter(claims, share, which)[0] = 0
-
-
-_ask = traced(lambda claims, share, count: _counter(claims, share, _ASKED).fetch_add(count))
-_take_from_back = traced(lambda claims, share, count: _counter(claims, share, _FROM_BACK).fetch_add(count))
+def array_data(array: Any) -> Any:
+    return (array + ARRAY_DATA_BYTES).cast(Pointer)[0]
 
 
 @helper
-def run_share(launch_address: int, operands_address: int, tasks: int, workers: int, worker: int) -> None:
-    """One worker's part in a phase. Parallel loops can pass only integers."""
-    launch, operands = _as_launch(pointer_at(launch_address)), new_operands()
-    operands[0] = _as_operands(pointer_at(operands_address))
-    operands.scratch += worker * launch.worker_bytes
-    if not launch.balances:
-        invoke(launch.body, launch.job, operands, tasks * worker // workers, tasks * (worker + 1) // workers)
-        return
-    for helped in range(min(workers, _MOST_HELPED + 1)):
-        share = (worker + helped) % workers
-        front, end = tasks * share // workers, tasks * (share + 1) // workers
-        left = size = end - front
-        while left > 0:
-            # A helper does not know at first how much is left, so it starts small.
-            wanted = 1 if helped and left == size else (left + _PIECES - 1) // _PIECES
-            left = size - _ask(operands.claims, share, wanted)
-            count, start = min(wanted, left), front
-            if count > 0:
-                if helped:
-                    start = end - count - _take_from_back(operands.claims, share, count)
-                invoke(launch.body, launch.job, operands, start, start + count)
-                front, left = front + count, left - count
+def buffer_at(buffers: Buffers, index: int) -> Any:
+    if buffers.in_tuple:
+        return array_data(_as_pointers(buffers.table + TUPLE_ITEMS_BYTES)[index])
+    return _as_pointers(buffers.table)[index]
+
+
+@helper
+def find_operands(operands: Operands, launch: Launch, buffers: Buffers, worker: int) -> None:
+    for role in range(_PLACE_COUNT):
+        place = launch.places[role]
+        start = buffer_at(buffers, place.buffer) if place.buffer >= 0 else pointer_at(0)
+        _as_pointers(operands)[role] = start + place.offset_bytes
+    operands.scratch = buffers.worker_scratch + worker * launch.worker_bytes
+    forget(operands.memo)

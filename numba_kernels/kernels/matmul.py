@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
-from numba_kernels.kernels.cursor import advance, new_counters, new_offsets, part_size, seek, turn_count
-from numba_kernels.kernels.launch import Operands, run_share
+from numba_kernels.kernels.cursor import advance, move, new_counters, new_offsets, part_size, seek, turn_count
+from numba_kernels.kernels.launch import Operands
 from numba_kernels.kernels.reorder import copy_matrix
 from numba_kernels.kernels.strip import aim, as_rows, new_strip, prefetch_step, set_line, set_row, start_strip
+from numba_kernels.kernels.team import run_share
 from numba_kernels.runtime.compiler import OPTIONS, Routine, helper
 from numba_kernels.simd.bridge import address, invoke, routine
 from shapes.matmul.job import ProductJob
@@ -16,10 +17,10 @@ from shapes.tiling import DOT_COLUMNS
 
 
 @njit(parallel=True, **OPTIONS)
-def matmul_kernel(launch: int, operands: int, panels: int, workers: int) -> None:
+def matmul_kernel(team: int, workers: int) -> None:
     """The workers share batch x row blocks x column panels."""
     for worker in prange(workers):
-        run_share(launch, operands, panels, workers, int(np.intp(worker)))
+        run_share(team, int(np.intp(worker)))
 
 
 @helper
@@ -83,14 +84,28 @@ def build_product() -> Routine:
     def multiply_blocks(job: ProductJob, operands: Operands, start: int, stop: int) -> None:
         counters, offsets, strip = new_counters(), new_offsets(), new_strip()
         summed_counters, summed = new_counters(), new_offsets()
-        seek(job.tasks, counters, offsets, start)
+        seek(job.blocks, counters, offsets, start // job.slices)
         seek(job.summed, summed_counters, summed, 0)
         start_strip(strip, job.epilogue)
         strip.rows, strip.dot_column = as_rows(operands.scratch), job.b.column
-        last, turns, packs_a = len(job.tasks) - 1, turn_count(job.summed), address(job.a.packer.copy) != 0
+        last, turns, packs_a = len(job.blocks) - 1, turn_count(job.summed), address(job.a.packer.copy) != 0
         memo = operands.memo
-        for _ in range(start, stop):
+        by_stack, first_slice = job.stack.chunk > 1, start % job.slices
+        sliced_axis = job.stack_axis if by_stack else job.row_axis
+        while start < stop:
+            end_slice = min(first_slice + stop - start, job.slices)
             stack, rows = part_size(job.stack, counters[last - 2]), part_size(job.rows, counters[last - 1])
+            skipped = 0
+            if end_slice - first_slice < job.slices:
+                size = stack if by_stack else rows
+                skipped = size * first_slice // job.slices
+                size = size * end_slice // job.slices - skipped
+                stack, rows = (size, rows) if by_stack else (stack, size)
+            start, first_slice = start + end_slice - first_slice, 0
+            if not stack * rows:
+                advance(job.blocks, counters, offsets)
+                continue
+            move(offsets, sliced_axis, skipped)
             if stack != memo.listed or rows != memo.listed_count:
                 memo.listed, memo.listed_count, memo.copied = stack, rows, 0
                 _list_rows(job, strip.rows, stack, rows)
@@ -111,6 +126,7 @@ def build_product() -> Routine:
                     b = operands.y + (offsets.y + summed.y + done * job.depth.axis.y) * job.b.item_bytes
                     _run_passes(job, operands, strip, offsets, b, counters[last], depth)
                 advance(job.summed, summed_counters, summed)
-            advance(job.tasks, counters, offsets)
+            move(offsets, sliced_axis, -skipped)
+            advance(job.blocks, counters, offsets)
 
     return routine(multiply_blocks)

@@ -3,17 +3,32 @@
 from dataclasses import dataclass
 from typing import Any
 
-from numba_kernels.kernels.launch import Launch, clear_claims, forget, new_operands
+from numba_kernels.kernels.launch import (
+    Buffers,
+    Launch,
+    array_data,
+    buffer_at,
+    find_operands,
+    new_buffers,
+    new_operands,
+)
+from numba_kernels.kernels.pace import Pace, account, allowed_workers, revised
+from numba_kernels.kernels.team import COUNT_BITS, Team, clock, line, new_team
 from numba_kernels.runtime.compiler import Routine, helper
-from numba_kernels.runtime.threads import Pool
-from numba_kernels.simd.bridge import address, cast_to, invoke, pointer_at, routine, traced
+from numba_kernels.runtime.system import System
+from numba_kernels.runtime.threads import LOCK, PACE, PHASE, SHARES, Pool
+from numba_kernels.simd.atomic import compare_exchange, store_release
+from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, pointer_at, routine
 from numba_kernels.simd.pointer import Pointer
-from shapes.plan import PLACES, RESULT, SCRATCH
+from shapes.plan import RESULT, SCRATCH
 
 OVERLAPS = 1
-# Where CPython keeps a tuple's items, and NumPy an array's data pointer: both follow the object's head.
-_TUPLE_ITEMS_BYTES = tuple.__basicsize__
-_ARRAY_DATA_BYTES = object.__basicsize__
+_STINT_CYCLES = 2**27
+"""For each worker. A longer call is cut into stints, between which Python can handle Ctrl-C."""
+_STINT_TASKS = 4
+_POLL_NS = 200_000_000
+"""Taking the GIL from another thread costs 5 ms, so it is done no more often than this."""
+_MOST_COUNT = 2**COUNT_BITS - 1
 
 
 @dataclass(frozen=True)
@@ -25,81 +40,125 @@ class Extent:
 
 
 @dataclass(frozen=True)
-class Python:
-    """Addresses in CPython's API."""
-
-    release_gil: int
-    take_gil: int
-    make_int: int
-
-
-@dataclass(frozen=True)
 class StepRecord:
     launches: tuple[Launch, ...]
     shared_bytes: int
     result: Extent
     inputs: tuple[Extent, ...]
     pool: Pool
-    python: Python
+    system: System
+    kernel: int
+    """The address of its parallel loop, or 0."""
+    joins_phases: bool
+    """Whether that loop runs all the phases, rather than one."""
+    cycles: int
+    serial_ns: int = 0
+    """What a call takes on one thread, or 0 before the first. Only this field changes."""
 
 
-_as_pointers = cast_to(Pointer)
-_PLACE_COUNT = len(PLACES)
-
-
-@traced
-def _array_data(array: Any) -> Any:
-    return (array + _ARRAY_DATA_BYTES).cast(Pointer)[0]
-
-
-@traced
-def _data(arrays: Any, buffer: Any) -> Any:
-    return _array_data((arrays + _TUPLE_ITEMS_BYTES).cast(Pointer)[buffer])
-
-
-@traced
-def _mark_busy(pool: Any) -> Any:
-    """Whether it was free."""
-    return pointer_at(pool.busy).cast("int64").exchange(1).equals(0)
-
-
-@traced
-def _mark_free(pool: Any) -> None:
-    pointer_at(pool.busy).cast("int64").exchange(0)
+_as_pace, _new_launch = cast_to(Pace), on_stack(Launch)
 
 
 @helper
-def _buffer(buffers: Any, in_tuple: bool, index: int) -> Any:
-    return _data(buffers, index) if in_tuple else _as_pointers(buffers)[index]
+def _open(buffers: Buffers, step: StepRecord, table: Any, in_tuple: bool) -> None:
+    buffers.table, buffers.in_tuple = table, in_tuple
+    buffers.worker_scratch = buffer_at(buffers, SCRATCH) + step.shared_bytes
 
 
 @helper
-def _run_launches(step: StepRecord, buffers: Any, in_tuple: bool, workers: int) -> None:
-    """`buffers` is a tuple of arrays, or else a table of addresses."""
+def _run_alone(launch: Launch, buffers: Buffers) -> None:
     operands = new_operands()
-    operands.scratch = _buffer(buffers, in_tuple, SCRATCH) + step.shared_bytes
-    operands.claims = pointer_at(step.pool.claims)
-    for i in range(len(step.launches)):
-        launch = step.launches[i]
-        for role in range(_PLACE_COUNT):
-            place = launch.places[role]
-            start = _buffer(buffers, in_tuple, place.buffer) if place.buffer >= 0 else pointer_at(0)
-            _as_pointers(operands)[role] = start + place.offset_bytes
-        forget(operands.memo)
-        if workers > 1 and launch.kernel:
-            for share in range(min(workers, launch.tasks) * launch.balances):
-                clear_claims(operands.claims, share)
-            invoke(launch.kernel, launch, operands, launch.tasks, min(workers, launch.tasks))
-        else:
-            invoke(launch.body, launch.job, operands, 0, launch.tasks)
+    find_operands(operands, launch, buffers, 0)
+    invoke(launch.body, launch.job, operands, launch.first_task, launch.first_task + launch.tasks)
+
+
+@helper
+def _launch(step: StepRecord, team: Team, launches: Any, phases: int, workers: int) -> None:
+    """Run the phases on a pool that this thread holds."""
+    together = phases if step.joins_phases else 1
+    for first in range(0, phases, together):
+        launch = launches[first]
+        team.launches, team.phases = launch, together
+        team.workers = workers if together > 1 else min(workers, launch.most_workers)
+        if team.workers == 1:
+            started = clock(step.system)
+            _run_alone(launch, team.buffers)
+            team.serial_ns += clock(step.system) - started
+            continue
+        if step.joins_phases or launch.balances:
+            line(team.lines, PHASE)[0] = 0
+            for share in range(team.workers):
+                line(team.lines, SHARES + share)[0] = 0
+        find_operands(team.operands, launch, team.buffers, 0)
+        invoke(step.kernel, team, team.workers)
+
+
+@helper
+def _run_stint(step: StepRecord, team: Team, launches: Any, phases: int, threads: int) -> None:
+    """On up to `threads` threads, if the pool is free and has been worth its cost."""
+    pool, lock, pace = step.pool, line(team.lines, LOCK), _as_pace(line(team.lines, PACE))
+    # Only whole calls are timed. One that takes several stints can afford any stall.
+    timed = threads > 1 and address(launches) == address(step.launches) and phases == len(step.launches)
+    started, workers = clock(step.system) if threads > 1 else 0, 1
+    if threads > 1 and compare_exchange(lock, 0, 1) == 0:
+        # Until a call has been timed, a cycle counts as a nanosecond.
+        serial_ns = (step.serial_ns or step.cycles) if timed else _STINT_CYCLES
+        workers = allowed_workers(pace, started, serial_ns, min(threads, pool.most_workers))
+        if workers == 1:
+            store_release(lock, 0)
+    if workers == 1:
+        for i in range(phases):
+            _run_alone(launches[i], team.buffers)
+        if timed:
+            step.serial_ns = clock(step.system) - started
+        return
+    # Every thread that Numba counts waits at the barrier, with work or without.
+    if workers < threads:
+        invoke(pool.set_threads, workers)
+    team.serial_ns = 0
+    _launch(step, team, launches, phases, workers)
+    if workers < threads:
+        invoke(pool.set_threads, threads)
+    if timed:
+        step.serial_ns, now = revised(step.serial_ns, team.serial_ns), clock(step.system)
+        account(pace, now, step.serial_ns - (now - started), workers)
+    store_release(lock, 0)
+
+
+@helper
+def _phases_within(step: StepRecord, first: int, cycles: int) -> int:
+    """How many whole phases from `first` on fit in a stint of that many cycles."""
+    count = 0
+    while first + count < len(step.launches) and count < _MOST_COUNT:
+        launch = step.launches[first + count]
+        cycles -= launch.cycles
+        if cycles < 0 or launch.tasks > _MOST_COUNT:
+            break
+        count += 1
+    return count
 
 
 def build_run_serially() -> Routine:
     def run_serially(step: StepRecord, addresses: Pointer) -> None:
         """The entry for compiled code, which may itself be inside a parallel loop."""
-        _run_launches(step, addresses, False, 1)
+        buffers = new_buffers()
+        _open(buffers, step, addresses, False)
+        for i in range(len(step.launches)):
+            _run_alone(step.launches[i], buffers)
 
     return routine(run_serially)
+
+
+@helper
+def _overlaps(step: StepRecord, buffers: Buffers) -> bool:
+    result = step.result
+    for i in range(len(step.inputs)):
+        source = step.inputs[i]
+        gap = address(buffer_at(buffers, source.buffer)) - address(buffer_at(buffers, RESULT))
+        touches = result.low_bytes - source.high_bytes < gap < result.high_bytes - source.low_bytes
+        if touches and not (gap == 0 and source.may_be_result):
+            return True
+    return False
 
 
 def build_run_program() -> Routine:
@@ -107,23 +166,34 @@ def build_run_program() -> Routine:
 
     def run_program(record: Pointer, arrays: Pointer) -> int:
         """A method of the array that holds a step's record. It takes the call's buffers as its arguments."""
-        step = as_step(_array_data(record))
-        result = step.result
-        for i in range(len(step.inputs)):
-            source = step.inputs[i]
-            gap = address(_data(arrays, source.buffer)) - address(_data(arrays, RESULT))
-            touches = result.low_bytes - source.high_bytes < gap < result.high_bytes - source.low_bytes
-            if touches and not (gap == 0 and source.may_be_result):
-                return invoke(step.python.make_int, OVERLAPS)
-        thread = invoke(step.python.release_gil)
-        workers = 1
-        if step.pool.most_workers > 1:
-            workers = min(invoke(step.pool.count_workers) & 0xFFFFFFFF, step.pool.most_workers)
-        threaded = workers > 1 and _mark_busy(step.pool)
-        _run_launches(step, arrays, True, workers if threaded else 1)
-        if threaded:
-            _mark_free(step.pool)
-        invoke(step.python.take_gil, thread)
-        return invoke(step.python.make_int, 0)
+        step, team, part = as_step(array_data(record)), new_team(), _new_launch()
+        system = step.system
+        _open(team.buffers, step, arrays, True)
+        if _overlaps(step, team.buffers):
+            return invoke(system.make_int, OVERLAPS)
+        thread = invoke(system.release_gil)
+        team.lines, team.system = pointer_at(step.pool.lines), system
+        threads = invoke(step.pool.get_threads) & 0xFFFFFFFF if step.kernel else 1
+        workers = min(threads, step.pool.most_workers)
+        phase = task = poll_at = 0
+        while phase < len(step.launches):
+            launch = step.launches[phase]
+            phases = _phases_within(step, phase, _STINT_CYCLES * workers)
+            if phases:
+                phase += phases
+            else:
+                tasks = max(_STINT_CYCLES // (launch.cycles // launch.tasks + 1), _STINT_TASKS) * workers
+                part[0], phases = launch, 1
+                part.first_task, part.tasks = task, min(tasks, launch.tasks - task, _MOST_COUNT)
+                task = (task + part.tasks) % launch.tasks
+                launch, phase = part, phase + (task == 0)
+            _run_stint(step, team, launch, phases, threads)
+            if phase < len(step.launches) and clock(system) >= poll_at:
+                invoke(system.take_gil, thread)
+                if invoke(system.check_signals) & 1:
+                    return 0
+                thread, poll_at = invoke(system.release_gil), clock(system) + _POLL_NS
+        invoke(system.take_gil, thread)
+        return invoke(system.make_int, 0)
 
     return routine(run_program)

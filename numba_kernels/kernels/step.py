@@ -9,9 +9,10 @@ import numpy as np
 
 from numba_kernels.kernels.encoding import Encoded
 from numba_kernels.kernels.launch import Launch, Place
-from numba_kernels.kernels.program import Extent, Python, StepRecord
+from numba_kernels.kernels.program import Extent, StepRecord
 from numba_kernels.kernels.registry import code_for, parallel_kernel_for
 from numba_kernels.runtime import memory, threads
+from numba_kernels.runtime.system import SYSTEM, address_in
 from shapes.plan import RESULT, Phase, Program, spec
 
 NO_SCRATCH = np.empty(0, np.uint8)
@@ -27,13 +28,8 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-def _api(name: str) -> int:
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-
-
-_PYTHON = Python(_api("PyEval_SaveThread"), _api("PyEval_RestoreThread"), _api("PyLong_FromSsize_t"))
 _bind_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    _api("PyCFunction_NewEx")
+    address_in(ctypes.pythonapi, "PyCFunction_NewEx")
 )
 
 
@@ -45,11 +41,19 @@ def _method() -> int:
     return ctypes.addressof(definition)
 
 
-def _launch(phase: Phase, threaded: bool) -> Launch:
-    kernel = parallel_kernel_for(phase.family) if threaded and phase.parallel else 0
+def launch_of(phase: Phase) -> Launch:
     places = tuple(Place(view.buffer, view.offset_bytes) if view else Place() for view in phase.operands)
     job: Any = phase.job
-    return Launch(phase.body, job, phase.tasks, kernel, phase.balances, phase.worker_bytes, places)
+    return Launch(
+        phase.body,
+        job,
+        phase.tasks,
+        phase.most_workers,
+        phase.balances,
+        phase.worker_bytes,
+        places,
+        phase.cycles,
+    )
 
 
 class Step:
@@ -57,25 +61,40 @@ class Step:
 
     It checks nothing else: the arrays must be those that the program was planned for, the scratch must have
     `scratch_bytes`, and the caller must hold the step itself until the call returns.
+
+    A step runs each phase on its family's parallel kernel, or else `joins_phases` in one parallel loop.
     """
 
-    def __init__(self, program: Program, result: Extent | None = None, inputs: Sequence[Extent] = ()) -> None:
+    def __init__(
+        self,
+        program: Program,
+        result: Extent | None = None,
+        inputs: Sequence[Extent] = (),
+        *,
+        joins_phases: bool = False,
+    ) -> None:
         pool = threads.pool() if any(phase.parallel for phase in program.phases) else threads.Pool()
-        launches = tuple(_launch(phase, pool.most_workers > 1) for phase in program.phases)
+        kernel = 0
+        if pool.most_workers > 1:
+            kernel = parallel_kernel_for("phases" if joins_phases else program.phases[0].family)
         self.serial_scratch_bytes = program.scratch_bytes + max(
             (p.worker_bytes for p in program.phases), default=0
         )
         self.scratch_bytes = program.scratch_bytes + max(
-            (
-                phase.worker_bytes * min(phase.tasks, pool.most_workers if phase.parallel else 1)
-                for phase in program.phases
-            ),
-            default=0,
+            (p.worker_bytes * min(p.most_workers, pool.most_workers) for p in program.phases), default=0
         )
-        result = result or Extent(RESULT, 0, 0)
-        self._record = Encoded(
-            StepRecord(launches, program.scratch_bytes, result, tuple(inputs), pool, _PYTHON)
+        record = StepRecord(
+            launches=tuple(map(launch_of, program.phases)),
+            shared_bytes=program.scratch_bytes,
+            result=result or Extent(RESULT, 0, 0),
+            inputs=tuple(inputs),
+            pool=pool,
+            system=SYSTEM,
+            kernel=kernel,
+            joins_phases=joins_phases,
+            cycles=sum(phase.cycles for phase in program.phases),
         )
+        self._record = Encoded(record)
         self.entry: Callable[..., int] = _bind_method(_method(), self._record.words, None)
         self.record_address: int = self._record.words.ctypes.data
 
@@ -91,7 +110,7 @@ class Step:
 
 def run_packing(program: Program, source: np.ndarray) -> np.ndarray:
     """The packed form of a constant, which is the scratch of its program."""
-    step = Step(program)
+    step = Step(program, joins_phases=True)
     packed = memory.aligned_bytes(step.scratch_bytes)
     step.entry(packed, None, source)
     return packed

@@ -9,9 +9,11 @@ from numba_kernels.kernels.box import (
     deliver,
     is_staged,
     locate,
+    locate_run,
     new_box,
     new_span,
     patch_offsets,
+    pixel_count,
 )
 from numba_kernels.kernels.epilogue import Sums, clear_spare_lanes, finish, finish_simply, is_simple
 from numba_kernels.kernels.launch import Operands, forget
@@ -155,7 +157,8 @@ def _multiply_points(
                 weights + point * job.weight_point + i * job.weight_pass,
             )
             following = weights + (point + 1) * job.weight_point
-            strip.ahead = _floats(strip.b) + job.weight_pass if i + 1 < passes else following
+            goes_on = i + 1 < passes or job.phase == PRODUCTS
+            strip.ahead = _floats(strip.b) + job.weight_pass if goes_on else following
             strip.out = products + point * job.product_point + done
             strip.columns = job.last_pass_filters if is_last else direct.pass_filters
             invoke(job.last_tile if is_last else direct.tile, strip)
@@ -194,9 +197,18 @@ def build_winograd(side: int, lanes: int) -> Routine:
                 deliver(job.direct, box, operands, first, strip.columns)
         return poison
 
+    @helper
+    def patches_between(box: Any, boxes: Any, start: int, stop: int) -> int:
+        """In those slices of one box. It overwrites `box`."""
+        if start == stop:
+            return 0
+        locate_run(box, boxes, start, stop)
+        return pixel_count(box, side)
+
     def convolve_boxes(job: WinogradJob, operands: Operands, start: int, stop: int) -> None:
         direct, boxes, memo, whole = job.direct, job.direct.results.boxes, operands.memo, job.phase == WHOLE
-        box, points, multiplying, finishing = new_box(), new_span(), new_strip(), new_strip()
+        box, part, points = new_box(), new_box(), new_span()
+        multiplying, finishing = new_strip(), new_strip()
         memory = operands.scratch if whole else operands.shared
         inputs, products = _floats(memory + job.inputs_at), _floats(memory + job.products_at)
         start_strip(finishing, direct.results.epilogue)
@@ -204,27 +216,41 @@ def build_winograd(side: int, lanes: int) -> Routine:
         set_line(multiplying, direct.group_channels, 1, direct.pass_filters)
         multiplying.rows = as_rows(operands.scratch)
         blocks = (direct.group_channels + BLOCK - 1) // BLOCK
-        for task in range(start, stop):
-            locate(box, boxes, task if whole or job.phase == OUTPUTS else 0)
+        passes = (boxes.filters.size + boxes.filters.chunk - 1) // boxes.filters.chunk
+        while start < stop:
+            if job.phase == PRODUCTS:
+                end = min(start - start % passes + passes, stop)
+                locate(box, boxes, start)
+                box.filters.count = min(
+                    (end - start) * box.filters.count, boxes.filters.size - box.filters.start
+                )
+            else:
+                end = locate_run(box, boxes, start, stop)
+            patches = pixel_count(box, side)
+            # A phase's memory holds the patches of all the slices, and a worker's only those of its run.
+            origin = start if whole else start - start % boxes.slices
             if job.phase == INPUTS or (whole and memo.copied != box.place + 1):
-                memo.copied = box.place + 1
-                for block in range(0 if whole else task, blocks if whole else task + 1):
-                    transform_block(job, operands, box, block, inputs)
-            if whole or job.phase == PRODUCTS:
-                patches = box.images.count * ((box.rows.count + side - 1) // side)
-                patches *= (box.columns.count + side - 1) // side
+                memo.copied, own_block = box.place + 1, start // boxes.slices
+                target = inputs + patches_between(part, boxes, origin, start) * job.input_patch
+                for block in range(0 if whole else own_block, blocks if whole else own_block + 1):
+                    transform_block(job, operands, box, block, target)
+            own = products + (0 if whole else box.filters.start)
+            if patches and (whole or job.phase == PRODUCTS):
                 for i in range(memo.listed_count, patches):
                     set_row(multiplying.rows[i], i * job.input_patch, 0, 0, i * job.product_patch)
                 memo.listed_count, multiplying.row_count = max(memo.listed_count, patches), patches
                 multiplying.ahead_step_bytes = prefetch_step(patches, direct.tile_rows)
-                points.start, points.count = 0 if whole else task, point_count if whole else 1
-                box.filters.count = box.filters.count if whole else boxes.filters.size
-                _multiply_points(job, operands, multiplying, points, box.filters, inputs, products)
-            own = products + (0 if whole else box.filters.start)
-            if (whole or job.phase == OUTPUTS) and finish_box(job, operands, finishing, box, own) != 0:
-                # A NaN or an infinity has been smeared over whole patches.
-                forget(memo)
-                invoke(job.redo, direct, operands, task, task + 1)
-                forget(memo)
+                points.start, points.count = 0 if whole else start // passes, point_count if whole else 1
+                _multiply_points(job, operands, multiplying, points, box.filters, inputs, own)
+            # Slice by slice, so that what is redone does not depend on how tasks were joined.
+            for task in range(start, end if whole or job.phase == OUTPUTS else start):
+                source = own + patches_between(part, boxes, origin, task) * job.product_patch
+                locate_run(part, boxes, task, task + 1)
+                if pixel_count(part) and finish_box(job, operands, finishing, part, source) != 0:
+                    # A NaN or an infinity has been smeared over whole patches.
+                    forget(memo)
+                    invoke(job.redo, direct, operands, task, task + 1)
+                    forget(memo)
+            start = end
 
     return routine(convolve_boxes)

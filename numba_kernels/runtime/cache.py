@@ -10,6 +10,7 @@ import sys
 import uuid
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import llvmlite
@@ -51,7 +52,9 @@ _SOURCE_DIGESTS = [_digest(path.read_bytes()) for path in _SOURCES]
 def _environment() -> bytes:
     """All that changes the code, other than the variant."""
     versions = numba.__version__, llvmlite.__version__, np.__version__, sys.implementation.cache_tag
-    return _digest(repr((_SOURCE_DIGESTS, versions, host_machine(), numba.config.OPT)).encode())
+    # Builds of one Python, such as the free-threaded one, lay their objects out differently.
+    abi = EXTENSION_SUFFIXES[0], object.__basicsize__, tuple.__basicsize__
+    return _digest(repr((_SOURCE_DIGESTS, versions, abi, host_machine(), numba.config.OPT)).encode())
 
 
 def symbol_for(variant: str) -> str:

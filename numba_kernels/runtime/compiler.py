@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import codegen, compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import lower_builtin
@@ -154,6 +154,16 @@ def _collection_paused() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging the user's own code. Ours has no form that Python could run."""
+    disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = disabled
+
+
 @global_compiler_lock
 def address_of(variant: str, define: Callable[[], Routine]) -> int:
     """The address of a variant's code, which stays valid. `define` is called only if it is not on disk."""
@@ -164,7 +174,7 @@ def address_of(variant: str, define: Callable[[], Routine]) -> int:
     if code is None:
         for listener in compile_listeners:
             listener(variant)
-        with _collection_paused():
+        with _collection_paused(), _jit_enabled():
             code = _host_generator().emit_object(_optimised(define(), symbol, _host_generator()))
         disk.save(symbol, code)
     _linker().add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -1,13 +1,15 @@
 """What this machine is, as Numba sees it: NUMBA_CPU_NAME and NUMBA_CPU_FEATURES apply."""
 
-import os
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import llvmlite.binding as llvm
+import numba
 from numba.core.registry import cpu_target
 
+from numba_kernels.runtime.cores import usable_cores
 from shapes.target import AVX2, AVX512, AVX512_BF16, KIB, NEON, SSE2, Target
 
 
@@ -19,11 +21,35 @@ class Machine(NamedTuple):
     features: str
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        if f"+{feature}" in self.features.split(","):
+            return True
+        # The host's own list is whole. One that the user gave adds to what the CPU's name implies.
+        return numba.config.CPU_FEATURES is not None and not self.is_arm and _implies(self, feature)
 
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
+
+
+@cache
+def _implies(machine: Machine, feature: str) -> bool:
+    """LLVM has no call for this, but it inlines a function only into one that has all its features."""
+    module = llvm.parse_assembly(f"""
+        target triple = "{machine.triple}"
+        @touched = global i32 0
+        define void @needy() "target-cpu"="generic" "target-features"="+{feature}" {{
+            store volatile i32 0, ptr @touched
+            ret void
+        }}
+        define void @caller() {{
+            call void @needy()
+            ret void
+        }}
+    """)
+    generator = llvm.Target.from_triple(machine.triple).create_target_machine(machine.cpu, machine.features)
+    passes = llvm.create_pass_builder(generator, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes.getModulePassManager().run(module, passes)
+    return "@needy" not in str(module.get_function("caller"))
 
 
 @cache
@@ -60,4 +86,4 @@ def host_target() -> Target:
         target = NEON if machine.is_arm else SSE2
     sizes = _cache_sizes()
     l1_bytes, l2_bytes = sizes.get("l1_bytes", target.l1_bytes), sizes.get("l2_bytes", target.l2_bytes)
-    return replace(target, cores=os.cpu_count() or 1, l1_bytes=l1_bytes, l2_bytes=l2_bytes)
+    return replace(target, cores=usable_cores(), l1_bytes=l1_bytes, l2_bytes=l2_bytes)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shapes.conv.boxes import Boxes, best_boxes
+from shapes.conv.boxes import Boxes, best_boxes, sliced
 from shapes.conv.direct import layout_cycles, trading_cycles
 from shapes.conv.geometry import Window
 from shapes.conv.job import WindowJob, window_job
@@ -62,7 +62,7 @@ def best_scheme(problem: Problem, target: Target) -> Scheme | None:
             + trading_cycles(problem, boxes, target)
         )
 
-    boxes, _ = best_boxes(problem.out.shape, 2 * most_pixels, BLOCK, BLOCK, target.cores, cycles)
+    boxes, _ = best_boxes(problem.out.shape, 2 * most_pixels, BLOCK, BLOCK, cycles)
     return Scheme(
         kind, outputs, lanes, boxes, cycles(boxes) + layout_cycles(problem, reads_in_place(problem, kind))
     )
@@ -70,10 +70,11 @@ def best_scheme(problem: Problem, target: Target) -> Scheme | None:
 
 def emit_depthwise(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     kind, width = scheme.kind, problem.width
+    boxes = sliced([scheme.boxes], draft.target.cores, scheme.cycles, problem.x, 0)
     problem = prepare(draft, problem, kind.a, reads_in_place(problem, kind))
     assert problem.weight is not None
     (packed,) = draft.pack(problem.weight, lambda once, weight: (pack_weight(once, weight, kind),))
-    job, worker_bytes = window_job(problem, draft.target, kind, scheme.boxes, packed)
+    job, worker_bytes = window_job(problem, draft.target, kind, boxes, packed)
     draft.run(
         "convolution",
         spec(
@@ -86,11 +87,11 @@ def emit_depthwise(draft: Draft, problem: Problem, scheme: Scheme) -> None:
             problem.x.strides[3] == BLOCK,
         ),
         DepthwiseJob(job, problem.height, width),
-        tasks=scheme.boxes.count,
+        tasks=boxes.count,
         cycles=scheme.cycles,
         worker_bytes=worker_bytes,
         **problem.operands(packed),
     )
     draft.choose("conv.depthwise", f"{scheme.outputs} outputs of a row share the inputs that they load")
     draft.note(problem.paths("skips the taps outside"))
-    draft.note(str(scheme.boxes))
+    draft.note(str(boxes))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from shapes import dtypes
-from shapes.conv.boxes import Boxes, best_boxes
+from shapes.conv.boxes import Boxes, best_boxes, sliced
 from shapes.conv.geometry import Window
 from shapes.conv.job import window_job
 from shapes.conv.operands import (
@@ -22,7 +22,8 @@ from shapes.conv.operands import (
 )
 from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, round_up
-from shapes.plan import Draft, spec, task_count
+from shapes.plan import Draft, spec
+from shapes.sharing import BLOCKING_CORES, task_count
 from shapes.target import BLOCK, Target
 from shapes.tiling import (
     DOT_COLUMNS,
@@ -147,12 +148,7 @@ def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: Ti
     )
     pixel_bytes = round_up(problem.group_channels or 1, BLOCK) * item_bytes * strides
     most_pixels = min(max(target.l2_bytes // 4 // pixel_bytes, target.l2_bytes // 8192, 1), _MOST_PIXELS)
-    boxes, total = best_boxes(
-        problem.out.shape, most_pixels, problem.filters, kind.columns, target.cores, cycles
-    )
-    # A worker prepares a place once for all its filters, so more tasks cost little.
-    tasks = task_count(total, target.cores)
-    boxes = replace(boxes, filters=boxes.filters.finer(tasks, boxes.places, kind.columns))
+    boxes, total = best_boxes(problem.out.shape, most_pixels, problem.filters, kind.columns, cycles)
     total += layout_cycles(problem, reads_in_place(problem, kind))
     return Scheme(kernel, reason, kind, boxes, total)
 
@@ -160,7 +156,7 @@ def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: Ti
 def trading_cycles(problem: Problem, boxes: Boxes, target: Target) -> float:
     """Layers that share out their pixels alike find their input in the cache of the core that needs it."""
     traded_bytes = (problem.x.size + problem.out.size) * problem.out.item_bytes
-    trades = boxes.places < target.cores and traded_bytes > 2 * target.l2_bytes
+    trades = boxes.places < BLOCKING_CORES and traded_bytes > 2 * target.l2_bytes
     return trades * traded_bytes / (2 * _L3_BYTES_PER_CYCLE)
 
 
@@ -176,6 +172,16 @@ def best_scheme(problem: Problem, target: Target) -> Scheme:
     return min((_scheme(problem, target, *kind) for kind in _kinds(problem, target)), key=lambda s: s.cycles)
 
 
+def _tasks(problem: Problem, scheme: Scheme, cores: int) -> Boxes:
+    boxes, kind = scheme.boxes, scheme.kind
+    # A worker prepares a place once for all its filters, so cutting those costs little.
+    filters = boxes.filters.finer(task_count(scheme.cycles, cores), boxes.places, kind.columns)
+    # With many cores, slices of all the filters spare each core from reading the others' input.
+    choices = [replace(boxes, filters=filters), *[boxes] * (cores > BLOCKING_CORES)]
+    weight_bytes = problem.channels * problem.taps * dtypes.ITEM_BYTES[kind.dtype] * (problem.groups == 1)
+    return sliced(choices, cores, scheme.cycles, problem.x, weight_bytes)
+
+
 def _describe(draft: Draft, problem: Problem, kind: TileKind, boxes: Boxes) -> None:
     draft.note(problem.paths("skips the taps outside"))
     whole, rest = divmod(problem.filters, kind.columns)
@@ -185,7 +191,7 @@ def _describe(draft: Draft, problem: Problem, kind: TileKind, boxes: Boxes) -> N
 
 
 def emit_direct(draft: Draft, problem: Problem, scheme: Scheme) -> None:
-    kind = scheme.kind
+    kind, boxes = scheme.kind, _tasks(problem, scheme, draft.target.cores)
     problem = prepare(draft, problem, kind.a, reads_in_place(problem, kind))
     packed = None
     if problem.weight:
@@ -195,16 +201,16 @@ def emit_direct(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         )
         pack = pack_in_bursts if in_bursts else pack_weight
         (packed,) = draft.pack(problem.weight, lambda once, weight: (pack(once, weight, kind),))
-    job, worker_bytes = window_job(problem, draft.target, kind, scheme.boxes, packed)
+    job, worker_bytes = window_job(problem, draft.target, kind, boxes, packed)
     draft.run(
         "convolution",
         spec("window"),
         job,
-        tasks=scheme.boxes.count,
+        tasks=boxes.count,
         cycles=scheme.cycles,
         worker_bytes=worker_bytes,
         **problem.operands(packed),
     )
     draft.over_residual = True
     draft.choose(scheme.kernel, scheme.reason)
-    _describe(draft, problem, kind, scheme.boxes)
+    _describe(draft, problem, kind, boxes)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from shapes.axes import Split
-from shapes.conv.boxes import Boxes, best_boxes
+from shapes.conv.boxes import Boxes, best_boxes, sliced
 from shapes.conv.direct import layout_cycles
 from shapes.conv.geometry import Window
 from shapes.conv.job import WindowJob, window_job
@@ -11,6 +11,7 @@ from shapes.conv.operands import pack_weight, prepare, reads_in_place
 from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, round_up
 from shapes.plan import LINE_BYTES, Draft, Spec, spec
+from shapes.sharing import BLOCKING_CORES
 from shapes.target import BLOCK, Target
 from shapes.tiling import Columns, Epilogue, TileKind, make_epilogue, outer_tile, tile_rows_cost
 from shapes.view import Shape, View
@@ -20,8 +21,8 @@ SIDES = (4, 2)
 FEWEST_CHANNELS = 16
 """Below this people filter images, and expect exact zeros: "auto" stays direct."""
 WHOLE, INPUTS, PRODUCTS, OUTPUTS = range(4)
-"""A task does all the work on a box. Or else there is one box of pixels and three phases, whose tasks are
-blocks of channels, points, and passes of filters."""
+"""A task does all the work on a slice of a box. Or else there is one box of pixels and three phases, whose
+tasks are blocks of channels x slices, points x passes of filters, and passes x slices."""
 
 # Zen 3, in cycles for each point of one block of one patch.
 _INPUT_CYCLES = 7
@@ -31,6 +32,7 @@ _STRIP_CYCLES = 60
 _L3_BYTES_PER_CYCLE = 12
 _MEMORY_BYTES_PER_CYCLE = 6
 _MOST_PHASED_PATCHES = 32
+_MOST_SHARED_PATCHES = 64
 _L3_BYTES = 24 * 2**20
 
 
@@ -77,7 +79,6 @@ class Scheme:
     kind: TileKind
     boxes: Boxes
     cycles: float
-    in_phases: bool
 
 
 def obstacle(kernel: Shape, stride: Shape, dilation: Shape, groups: int, dtype: str) -> str:
@@ -116,7 +117,7 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
         products += _STRIP_CYCLES * points * filters / kind.columns
         streaming = weight_bytes / bandwidth
         # Cores that share a box each transform its input.
-        repeats = (boxes.places + (target.cores - 1) * (boxes.places % target.cores > 0)) / boxes.places
+        repeats = (boxes.places + -boxes.places % BLOCKING_CORES) / boxes.places
         scratch_bytes = points * _patches(boxes, side) * (channels + boxes.filters.chunk) * 4
         spilled = 1 + min(scratch_bytes / target.l2_bytes, 1.5)
         transforms = patches * points * (in_blocks * _INPUT_CYCLES * repeats + out_blocks * _OUTPUT_CYCLES)
@@ -127,18 +128,28 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
     most_patches = min(max(4 * target.l2_bytes // (points * max(channels, BLOCK) * 4), 2), 96)
     most_filters = max(64, kind.columns)
     boxes, total = best_boxes(
-        problem.out.shape, most_patches * side * side, most_filters, kind.columns, target.cores, cycles, side
+        problem.out.shape, most_patches * side * side, most_filters, kind.columns, cycles, side
     )
     total += layout_cycles(problem, _reads_in_place(problem, kind))
     if not problem.weight.constant:
         total += weight_bytes * (_WEIGHT_CYCLES / LINE_BYTES + 1 / bandwidth)
+    return Scheme(side, kind, boxes, total)
+
+
+def _tasks(problem: Problem, scheme: Scheme, target: Target) -> tuple[Boxes, bool]:
+    """The boxes, and whether they run in three phases."""
+    side, boxes, cores = scheme.side, scheme.boxes, target.cores
+    filter_bytes = (side + 2) ** 2 * problem.channels * 4
+    images, rows, columns = (Split(s.size, s.size) for s in (boxes.images, boxes.rows, boxes.columns))
+    one_place = Boxes(images, rows, columns, Split(problem.filters, scheme.kind.columns))
+    patches, weight_bytes = _patches(one_place, side), filter_bytes * problem.filters
     # Such weights stream from beyond L2 in any case, and no core need transform the input again.
-    in_phases = patches <= _MOST_PHASED_PATCHES and weight_bytes > 4 * target.l2_bytes
-    if in_phases:
-        sizes = problem.images, problem.height.outputs, problem.width.outputs
-        images, rows, columns = (Split(size, size) for size in sizes)
-        boxes = Boxes(images, rows, columns, Split(problem.filters, kind.columns))
-    return Scheme(side, kind, boxes, total, in_phases)
+    streams = patches <= _MOST_PHASED_PATCHES and weight_bytes > 4 * target.l2_bytes
+    # Many cores would each read all their weights for a tile's worth of patches.
+    starves = patches <= min(_MOST_SHARED_PATCHES, 4 * cores) and weight_bytes > target.l2_bytes
+    if streams or (starves and cores > 2 * BLOCKING_CORES):
+        return sliced([one_place], cores, scheme.cycles, problem.x, 0, side), True
+    return sliced([boxes], cores, scheme.cycles, problem.x, filter_bytes, side), False
 
 
 def best_scheme(problem: Problem, target: Target) -> Scheme:
@@ -170,7 +181,7 @@ def _interior_patches(window: Window, side: int) -> int:
 
 def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     assert problem.weight is not None
-    side, kind, boxes = scheme.side, scheme.kind, scheme.boxes
+    side, kind, (boxes, in_phases) = scheme.side, scheme.kind, _tasks(problem, scheme, draft.target)
     direct, points = draft.pack(problem.weight, lambda once, weight: _transform_weight(once, weight, scheme))
     problem = prepare(draft, problem, "float32", _reads_in_place(problem, kind))
     direct_job, direct_bytes = window_job(problem, draft.target, kind, boxes, direct)
@@ -178,10 +189,10 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     # Odd numbers of cache lines keep the patches, and the points, out of the same cache sets.
     input_patch, product_patch = (
         ceil_div(n, BLOCK) * BLOCK | BLOCK
-        for n in (problem.channels, problem.filters if scheme.in_phases else boxes.filters.chunk)
+        for n in (problem.channels, problem.filters if in_phases else boxes.filters.chunk)
     )
     input_point, product_point = patches * input_patch | BLOCK, patches * product_patch | BLOCK
-    inputs_at = 0 if scheme.in_phases else direct_bytes
+    inputs_at = 0 if in_phases else direct_bytes
     products_at = inputs_at + point_count * input_point * 4
     last = kind.for_last_pass(round_up(problem.filters, BLOCK))
     job = WinogradJob(
@@ -189,7 +200,7 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         spec("window"),
         Edge(problem.height.size, problem.height.before, problem.x.strides[2]),
         Edge(problem.width.size, problem.width.before, problem.x.strides[3]),
-        replace(make_epilogue("float32", Columns(True, 1, BLOCK)), scattered=scheme.in_phases),
+        replace(make_epilogue("float32", Columns(True, 1, BLOCK)), scattered=in_phases),
         last_tile=last.spec,
         last_pass_filters=last.columns,
         weights_at=(points.offset_bytes - direct.offset_bytes) // 4,
@@ -204,8 +215,9 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     )
     end = products_at + point_count * product_point * 4
     phases, shared = {WHOLE: boxes.count}, None
-    if scheme.in_phases:
-        phases = {INPUTS: ceil_div(problem.channels, BLOCK), PRODUCTS: point_count, OUTPUTS: boxes.count}
+    if in_phases:
+        inputs = ceil_div(problem.channels, BLOCK) * boxes.slices
+        phases = {INPUTS: inputs, PRODUCTS: point_count * boxes.filters.parts, OUTPUTS: boxes.count}
         shared = draft.temporary((end,), "uint8")
     for phase, tasks in phases.items():
         draft.run(

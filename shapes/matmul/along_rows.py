@@ -12,6 +12,7 @@ from shapes.integers import ceil_div, even_chunk, round_up
 from shapes.matmul.job import Depth, Left, Passes, ProductJob, Right
 from shapes.matmul.problem import Nest, Product
 from shapes.plan import LINE_BYTES, Draft, spec
+from shapes.sharing import BLOCKING_CORES, best_slicing
 from shapes.target import BLOCK, Tile
 from shapes.tiling import ROW_BYTES, Columns, lanewise_tile, make_epilogue
 
@@ -55,11 +56,11 @@ def _emit_vectors(draft: Draft, product: Product, nest: Nest, first: int, count:
     )
     row_chunk = even_chunk(rows.size, _TASK_ROWS)
     shares = (
-        draft.target.cores if turns(nest.batch) * nest.stack.size * ceil_div(rows.size, row_chunk) == 1 else 1
+        BLOCKING_CORES if turns(nest.batch) * nest.stack.size * ceil_div(rows.size, row_chunk) == 1 else 1
     )
     vectors = Split(count, ceil_div(count, round_up(ceil_div(count, _TASK_VECTORS), shares)))
     batch = [_turned(axis) for axis in (*nest.batch, nest.stack)]
-    tasks = Axis(), *batch, Axis(), vector_axis.chunked(vectors.chunk), rows.chunked(row_chunk)
+    blocks = Axis(), *batch, Axis(), vector_axis.chunked(vectors.chunk), rows.chunked(row_chunk)
     bias, residual, out = (
         Columns(bool(views[role]), getattr(along, role), getattr(rows, role), bool(getattr(along, role)))
         for role in ("bias", "residual", "out")
@@ -67,8 +68,11 @@ def _emit_vectors(draft: Draft, product: Product, nest: Nest, first: int, count:
     sum_bytes, partial_at = dtypes.ITEM_BYTES[kind.dtype], round_up(vectors.chunk * ROW_BYTES, LINE_BYTES)
     # Rows that are whole pages apart fall in one set of L1, which has eight ways.
     streams = 6 if depth.x * product.b.item_bytes % 4096 == 0 else _STREAMS
+    cycles = turns(batch) * rows.size * count * BLOCK * (depth.size + 2) / 5
+    units = ceil_div(vectors.chunk, kind.shape.rows)
+    _, slices = best_slicing(draft.target.cores, cycles, turns(blocks), units, shared_bytes=0)
     job = ProductJob(
-        tasks,
+        blocks,
         Split(1, 1),
         vectors,
         Split(rows.size * BLOCK, row_chunk * BLOCK),
@@ -82,14 +86,14 @@ def _emit_vectors(draft: Draft, product: Product, nest: Nest, first: int, count:
         make_epilogue(product.out.dtype, out, bias, residual, product.activation, product.alpha),
         partial_at,
         sum_bytes,
+        slices,
     )
-    outputs = turns(batch) * rows.size * count * BLOCK
     draft.run(
         "matmul",
         spec("product"),
         job,
-        tasks=turns(tasks),
-        cycles=outputs * (depth.size + 2) / 5,
+        tasks=turns(blocks) * slices,
+        cycles=cycles,
         worker_bytes=partial_at + (depth.size > streams) * vectors.chunk * row_chunk * BLOCK * sum_bytes,
         **operands,
     )

@@ -64,9 +64,12 @@ class Depth:
 
 @dataclass(frozen=True)
 class ProductJob:
-    """A task is a turn of `tasks`: (depth parts, batch..., chunks of stack, of rows, of columns)."""
+    """A block is a turn of `blocks`: (depth parts, batch..., chunks of stack, of rows, of columns).
 
-    tasks: tuple[Axis, ...]
+    A task is one of a block's `slices`, which cut its stack if that has several matrices, and else its rows.
+    """
+
+    blocks: tuple[Axis, ...]
     stack: Split
     rows: Split
     columns: Split
@@ -80,3 +83,4 @@ class ProductJob:
     epilogue: Epilogue
     partial_at: int
     sum_bytes: int
+    slices: int

@@ -7,8 +7,9 @@ from shapes.axes import Axis, Split, imbalance, turns
 from shapes.integers import ceil_div, even_chunk, round_up
 from shapes.matmul.job import Depth, Left, Packer, Passes, ProductJob, Right
 from shapes.matmul.problem import Nest, Product, nest_of
-from shapes.plan import LINE_BYTES, PARALLEL_CYCLES, Draft, spec, task_count
+from shapes.plan import LINE_BYTES, PARALLEL_CYCLES, Draft, spec
 from shapes.reorder import MatrixSteps, matrix_copy, pack_panels
+from shapes.sharing import BLOCKING_CORES, best_slicing, task_count
 from shapes.target import BLOCK, Target
 from shapes.tiling import (
     DOT_COLUMNS,
@@ -93,7 +94,8 @@ def _splits(a: View, nest: Nest, kind: TileKind, target: Target, depth: Depth) -
     if nest.total_depth > depth.chunk:
         most_columns = 2 * target.l2_bytes // (min(most_rows, nest.row_count) * sum_bytes)
     outer = Split(max(depth.parts.parts, 1) * turns(nest.batch), 1)
-    cores = target.cores if nest.products / target.products_per_cycle(kind.dtype) > PARALLEL_CYCLES / 8 else 1
+    cycles = nest.products / target.products_per_cycle(kind.dtype)
+    cores = BLOCKING_CORES if cycles > PARALLEL_CYCLES / 8 else 1
     fewest_rows, fewest_columns = ceil_div(nest.row_count, most_rows), ceil_div(columns, max(most_columns, 1))
     candidates: list[tuple[float, int, tuple[Split, ...]]] = []
     for row_parts in sorted({fewest_rows, round_up(fewest_rows, cores)}):
@@ -109,7 +111,7 @@ def _splits(a: View, nest: Nest, kind: TileKind, target: Target, depth: Depth) -
             candidates.append((cost, len(candidates), (stack, rows, across)))
     stack, rows, across = min(candidates)[2]
     if cores > 1:
-        tasks = task_count(nest.products / target.products_per_cycle(kind.dtype), cores)
+        tasks = task_count(cycles, target.cores)
         # A task of several chunks of depth packs all its a again.
         repacks = nest.total_depth > depth.chunk and _packs_a(a, nest, kind)
         others = outer.size * stack.parts * rows.parts
@@ -204,7 +206,7 @@ def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
     column_axis = replace(
         nest.columns.chunked(columns.chunk), y=columns.chunk // kind.columns * right.next_pass
     )
-    tasks = (
+    blocks = (
         part_axis,
         *nest.batch,
         nest.stack.chunked(stack.chunk),
@@ -219,15 +221,28 @@ def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
     tiles = (kind if columns.size > kind.columns else last).spec, last.spec
     passes, sum_bytes = Passes(kind.columns, kind.shape.rows, *tiles, overlap), dtypes.ITEM_BYTES[kind.dtype]
     splits, axes = (stack, rows, columns), (nest.stack, nest.rows, nest.summed)
-    job = ProductJob(tasks, *splits, *axes, depth, left, right, passes, epilogue, free_at, sum_bytes)
     sums = height * ceil_div(columns.chunk, kind.columns) * max(kind.columns, DOT_COLUMNS)
     traffic = (product.a.size + product.b.size + product.out.size) / 4
+    cycles = nest.products / target.products_per_cycle(kind.dtype) + traffic + 150 * turns(blocks)
+    # A slice has at least a tile's rows. One that packs its own b pays about as much again for that.
+    _, slices = best_slicing(
+        target.cores,
+        cycles,
+        turns(blocks),
+        min(stack.chunk if stack.chunk > 1 else rows.chunk, ceil_div(height, kind.shape.rows)),
+        shared_bytes=nest.total_depth
+        / parts.size
+        * columns.chunk
+        * b.item_bytes
+        * (1 + bool(right.packer.copy)),
+    )
+    job = ProductJob(blocks, *splits, *axes, depth, left, right, passes, epilogue, free_at, sum_bytes, slices)
     draft.run(
         "matmul",
         spec("product"),
         job,
-        tasks=turns(tasks),
-        cycles=nest.products / target.products_per_cycle(kind.dtype) + traffic + 150 * turns(tasks),
+        tasks=turns(blocks) * slices,
+        cycles=cycles,
         worker_bytes=free_at + (bool(nest.summed) or nest.depth.size > depth.chunk) * sums * sum_bytes,
         x=product.a,
         y=b,
@@ -240,4 +255,5 @@ def emit_tiled(draft: Draft, product: Product, parts: Axis) -> None:
     draft.choose(scheme.kernel, scheme.reason)
     sizes = f"({nest.row_count} x {nest.total_depth}) @ ({nest.total_depth} x {columns.size})"
     draft.note(f"{turns(nest.batch)} x {sizes}; tile: {kind.shape}")
-    draft.note(f"tasks of {height} rows x {columns.chunk} columns, {depth.chunk} deep at a time")
+    block = f"{height} rows x {columns.chunk} columns, {depth.chunk} deep at a time"
+    draft.note(f"{slices} tasks to a block of {block}" if slices > 1 else f"tasks of {block}")

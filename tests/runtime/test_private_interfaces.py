@@ -11,7 +11,7 @@ from numba.core import codegen, compiler
 from numba.core.registry import cpu_target
 from numba.np.ufunc import parallel
 
-from numba_kernels.kernels import program
+from numba_kernels.kernels import launch
 from numba_kernels.runtime.compiler import _Collector
 
 
@@ -46,5 +46,5 @@ def test_the_thread_count_has_a_c_function():
 def test_tuples_and_arrays_keep_their_pointers_where_the_entry_reads_them():
     array = np.ones(3)
     held = (array,)
-    assert ctypes.c_size_t.from_address(id(held) + program._TUPLE_ITEMS_BYTES).value == id(array)
-    assert ctypes.c_size_t.from_address(id(array) + program._ARRAY_DATA_BYTES).value == array.ctypes.data
+    assert ctypes.c_size_t.from_address(id(held) + launch.TUPLE_ITEMS_BYTES).value == id(array)
+    assert ctypes.c_size_t.from_address(id(array) + launch.ARRAY_DATA_BYTES).value == array.ctypes.data
