@@ -22,6 +22,8 @@ LINE_BYTES = 64
 PARALLEL_CYCLES = 14_000
 # In a shorter phase, moving a task's data to another core costs more than it saves.
 _BALANCED_CYCLES = 100_000
+# A worker with less to do spends longer fetching its operands from other cores.
+_SHARE_CYCLES = 2_000
 _MOST_CYCLES = 2**60
 
 
@@ -53,7 +55,7 @@ class Phase:
     @property
     def most_workers(self) -> int:
         """As many as have enough work to be worth waking."""
-        return max(min(self.tasks, 2 * self.cycles // PARALLEL_CYCLES), 1)
+        return min(self.tasks, self.cycles // _SHARE_CYCLES) if self.cycles >= PARALLEL_CYCLES else 1
 
     @property
     def parallel(self) -> bool:

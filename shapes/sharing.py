@@ -12,7 +12,9 @@ from shapes.integers import ceil_div
 BLOCKING_CORES = 2
 # Zen 3 and Skylake, in cycles.
 _SHORTEST_TASK_CYCLES = 10_000
+_SHORTEST_SLICE_CYCLES = 3_000
 _SLICE_CYCLES = 600
+"""What a slice costs beyond its share of the work."""
 _L3_BYTES_PER_CYCLE = 12
 _LONGEST_TASK_CYCLES = 2**25
 """Ctrl-C waits for the tasks that are running."""
@@ -51,7 +53,7 @@ def best_slicing(
     fewest = min(int(cycles / blocks // _LONGEST_TASK_CYCLES) + 1, units)
     counts = {fewest}
     if cores > BLOCKING_CORES:
-        most = min(units, max(int(cycles / blocks // _SHORTEST_TASK_CYCLES), 1))
+        most = min(units, max(int(cycles / blocks // _SHORTEST_SLICE_CYCLES), 1))
         for tasks in range(cores, _MOST_SLICES_PER_CORE * cores + 1, cores):
             counts |= {max(min(count, most), fewest) for count in (tasks // blocks, ceil_div(tasks, blocks))}
     return min(map(slicing, counts))

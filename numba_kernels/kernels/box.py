@@ -133,7 +133,8 @@ def deliver(job: Any, box: Any, operands: Any, first_filter: int, filters: int) 
     """Transpose a staged pass of filters into a result whose channels are not adjacent."""
     delivery, item_bytes = job.results.delivery, job.results.epilogue.item_bytes
     stage, out = operands.scratch + job.stage_at, operands.out
-    runs = 1 if delivery.joins_rows else box.rows.count
+    whole_rows = box.columns.count == job.results.boxes.columns.size
+    runs = 1 if delivery.joins_rows and whole_rows else box.rows.count
     pixels = box.rows.count * box.columns.count // runs
     corner = first_filter * delivery.steps.target_row + box.columns.start * job.width.output.out
     for image in range(box.images.start, box.images.start + box.images.count):

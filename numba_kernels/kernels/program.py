@@ -39,7 +39,7 @@ class Extent:
     may_be_result: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class StepRecord:
     launches: tuple[Launch, ...]
     shared_bytes: int

@@ -86,7 +86,7 @@ def sliced(
 
     `weight_bytes` are those of one filter, or 0 if each filter reads only its own channels of x.
     """
-    candidates = []
+    candidates: list[tuple[float, int, Boxes]] = []
     for boxes in choices:
         units = boxes.images.chunk, ceil_div(boxes.rows.chunk, unit), ceil_div(boxes.columns.chunk, unit)
         axis = next((axis for axis, count in enumerate(units) if count > 1), 0)

@@ -111,7 +111,8 @@ def _splits(a: View, nest: Nest, kind: TileKind, target: Target, depth: Depth) -
             candidates.append((cost, len(candidates), (stack, rows, across)))
     stack, rows, across = min(candidates)[2]
     if cores > 1:
-        tasks = task_count(cycles, target.cores)
+        # With few rows, reading b takes longer than multiplying by it.
+        tasks = task_count(max(cycles, nest.products / nest.row_count / 4), target.cores)
         # A task of several chunks of depth packs all its a again.
         repacks = nest.total_depth > depth.chunk and _packs_a(a, nest, kind)
         others = outer.size * stack.parts * rows.parts

@@ -5,6 +5,7 @@ After a deliberate change of plans, run `python -m tests.benchmarks.test_plan_sn
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,24 +20,25 @@ from shapes.target import ALL_TARGETS
 SNAPSHOT = Path(__file__).with_name("plan_snapshot.json")
 
 
-def kernels_by_target(problem):
+def kernels_by_target(problem, cores=2):
     call = call_for(problem, blank_operands(problem))
     kernels = {}
     for target in ALL_TARGETS:
-        with planning_for(problem, target):
+        with planning_for(problem, replace(target, cores=cores)):
             kernels[str(target)] = kernel_of(call)
     # Where all targets agree one name stands for them, which keeps the file readable.
     names = set(kernels.values())
     return names.pop() if len(names) == 1 else kernels
 
 
-def plans(suite):
-    return {str(case.problem): kernels_by_target(case.problem) for case in SUITES[suite].cases}
+def plans(suite, cores=2):
+    return {str(case.problem): kernels_by_target(case.problem, cores) for case in SUITES[suite].cases}
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_kernels_match_the_snapshot(suite):
-    assert plans(suite) == json.loads(SNAPSHOT.read_text())[suite], __doc__
+@pytest.mark.parametrize("cores", [1, 16, 64])
+def test_kernels_match_the_snapshot(suite, cores):
+    assert plans(suite, cores) == json.loads(SNAPSHOT.read_text())[suite], __doc__
 
 
 def test_the_regression_suite_has_a_case_for_every_kernel():

@@ -147,11 +147,21 @@ def test_warm_covers_machines_with_more_cores(tmp_path):
     warm(tmp_path, path)
     script = f"""
         import os
-        os.cpu_count = lambda: 32
+        os.sched_getaffinity = lambda process: range(32)
         nk.load_onnx({str(path)!r})(np.ones((1, 64, 14, 14), np.float32))
         print(compiled)
     """
     assert run_with_cache(tmp_path, script) == "[]"
+
+
+def test_another_build_of_the_same_python_has_its_own_code(warm_cache):
+    script = """
+        from importlib.machinery import EXTENSION_SUFFIXES
+        EXTENSION_SUFFIXES[0] = EXTENSION_SUFFIXES[0].replace("-", "t-")
+        check_add()
+        print(bool(compiled))
+    """
+    assert run_with_cache(warm_cache, script) == "True"
 
 
 @pytest.mark.slow

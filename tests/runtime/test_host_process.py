@@ -111,7 +111,7 @@ def test_beside_a_users_own_parallel_loop_in_another_thread(run):
             thread.join()
         print(total(x))
     """
-    assert float(run(script, OMP_WAIT_POLICY="passive")) == 2**18
+    assert float(run(script)) == 2**18
 
 
 def test_nothing_assumes_linux(run):

@@ -3,11 +3,13 @@
 import pickle
 
 import numpy as np
+import pytest
 
 import numba_kernels as nk
 from numba_kernels.ops.dispatch import using
+from numba_kernels.runtime.host import host_machine
 from shapes.target import AVX512
-from tests.runtime.processes import run_with_cache
+from tests.runtime.processes import run_python, run_with_cache
 from tests.support import data
 
 
@@ -35,3 +37,19 @@ def test_a_layer_used_under_one_target_opens_under_another(tmp_path):
         print(np.array_equal(layer(x), expected))
     """
     assert run_with_cache(tmp_path, script, NUMBA_CPU_NAME="generic") == "True"
+
+
+@pytest.mark.skipif(host_machine().is_arm, reason="names x86 CPUs")
+@pytest.mark.parametrize(
+    ("cpu", "features", "expected"),
+    [
+        ("haswell", "", "avx2"),
+        ("znver4", "", "avx512-bf16"),
+        ("skylake-avx512", "-avx512f", "avx2"),
+        ("generic", "+avx512bw", "avx512"),
+        ("nehalem", "", "sse2"),
+    ],
+)
+def test_a_cpus_name_implies_its_features(cpu, features, expected):
+    script = "from numba_kernels.runtime.host import host_target; print(host_target())"
+    assert run_python(script, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features) == expected

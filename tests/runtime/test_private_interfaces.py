@@ -1,6 +1,7 @@
 """What we use of Numba, NumPy and CPython that they do not promise. After an upgrade, look here first."""
 
 import ctypes
+import time
 from inspect import signature
 
 import llvmlite.binding as llvm
@@ -13,6 +14,7 @@ from numba.np.ufunc import parallel
 
 from numba_kernels.kernels import launch
 from numba_kernels.runtime.compiler import _Collector
+from numba_kernels.runtime.system import SYSTEM
 
 
 @pytest.mark.parametrize("name", ["_optimize_functions", "_optimize_final_module", "_finalize_final_module"])
@@ -41,6 +43,21 @@ def test_the_thread_count_has_a_c_function():
     expected = numba.get_num_threads()
     address = ctypes.cast(parallel._get_num_threads, ctypes.c_void_p).value
     assert ctypes.CFUNCTYPE(ctypes.c_int)(address)() == expected
+
+
+def test_the_thread_count_can_be_set_in_c():
+    before, address = numba.get_num_threads(), ctypes.cast(parallel._set_num_threads, ctypes.c_void_p).value
+    ctypes.CFUNCTYPE(None, ctypes.c_int)(address)(1)
+    assert numba.get_num_threads() == 1
+    numba.set_num_threads(before)
+
+
+def test_the_clock_counts_nanoseconds():
+    reading, before = ctypes.c_int64(), time.perf_counter_ns()
+    ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(SYSTEM.read_clock)(
+        ctypes.byref(reading), 0
+    )
+    assert before <= reading.value <= time.perf_counter_ns()
 
 
 def test_tuples_and_arrays_keep_their_pointers_where_the_entry_reads_them():

@@ -51,18 +51,27 @@ def test_the_pool_starts_late_and_leaves_the_start_method_open(run):
 def test_any_number_of_workers_does_every_task_once(run):
     # With more workers than cores some start late, so that others take their tasks.
     script = """
-        import numba
+        import os, numba
+        from numba_kernels.kernels import program
+
+        os.sched_getaffinity = lambda process: range(11)
+        # These threads are bound to stall one another, and must be used all the same.
+        program.allowed_workers = compiler.helper(lambda pace, now, serial_ns, workers: workers)
+        compiler.disk.load = lambda symbol, load=compiler.disk.load: None if symbol == entry else load(symbol)
+        compiler.disk.save, entry = lambda symbol, code: None, compiler.disk.symbol_for("run_program()")
 
         rng = np.random.default_rng(0)
         normal = lambda *shape: rng.standard_normal(shape, np.float32)
         image, rows = normal(1, 256, 14, 14), normal(300, 1024)
         layers = [nk.Conv2d(normal(256, 256, size, size), padding=size // 2) for size in (1, 3)]
         linear = nk.Linear(rows[:256])
+        graph = nk.compile(lambda x: nk.softmax(nk.mean(layers[0](layers[1](x) + x), 2)) @ rows[:14])
 
         def results():
             counts = np.zeros(2**21, np.float32)
             yield nk.add(counts, 1, out=counts)
             yield linear(rows)
+            yield graph(image)
             yield from (np.asarray(layer(nk.to_blocked(image))) for layer in layers)
 
         numba.set_num_threads(1)

@@ -4,13 +4,19 @@ from dataclasses import replace
 
 import pytest
 
-from shapes.target import ALL_TARGETS, AVX2, AVX512_BF16
+from shapes.target import ALL_TARGETS, AVX2, AVX512, AVX512_BF16
 
 # Caches so small that small inputs cross every blocking edge.
 CRAMPED = replace(AVX2, l1_bytes=1024, l2_bytes=4096)
 
+_OTHERS = {
+    "cramped": CRAMPED,
+    "1-core": replace(AVX2, cores=1),
+    "16-cores": replace(AVX512, cores=16),
+    "64-cores": replace(CRAMPED, cores=64),
+}
 every_target = pytest.mark.parametrize(
-    "target", [*(pytest.param(t, id=str(t)) for t in ALL_TARGETS), pytest.param(CRAMPED, id="cramped")]
+    "target", [*ALL_TARGETS, *_OTHERS.values()], ids=[*map(str, ALL_TARGETS), *_OTHERS]
 )
 # bfloat16 is widened on one, and packed in pairs on the others.
 bfloat16_targets = pytest.mark.parametrize(

@@ -1,0 +1,31 @@
+"""Runs tasks as many workers might, on any number of threads."""
+
+import random
+from dataclasses import replace
+from itertools import pairwise
+
+from numba_kernels.kernels import program, step
+from shapes import sharing
+
+
+def _in_runs(launch, rng):
+    cuts = rng.sample(range(1, launch.tasks), min(launch.tasks - 1, rng.choice((2, 15, 63))))
+    edges = pairwise(sorted([0, *cuts, launch.tasks]))
+    runs = [replace(launch, first_task=start, tasks=stop - start, most_workers=1) for start, stop in edges]
+    rng.shuffle(runs)
+    return runs
+
+
+def scatter_tasks(monkeypatch):
+    """Run each phase as random runs of tasks, in a random order."""
+    rng = random.Random(0)
+
+    def record(launches, **rest):
+        return program.StepRecord(tuple(run for launch in launches for run in _in_runs(launch, rng)), **rest)
+
+    monkeypatch.setattr(step, "StepRecord", record)
+
+
+def slice_any_block(monkeypatch):
+    monkeypatch.setattr(sharing, "_SHORTEST_SLICE_CYCLES", 1)
+    monkeypatch.setattr(sharing, "_SLICE_CYCLES", 0)
