@@ -74,7 +74,10 @@ def stack(shapes: Sequence[Shape], axis: Any) -> tuple[Shape, int]:
 
 
 def concatenate(shapes: Sequence[Shape], axis: Any) -> tuple[Shape, int]:
+    """The result's shape, and the axis. With an axis of None the arrays are flattened."""
     first = _first("concatenate", shapes)
+    if axis is None:
+        return (sum(map(prod, shapes)),), 0
     if () in shapes:
         raise ShapeError("concatenate: a 0-D array has no axis to join along; use stack.")
     index = options.axis_index("concatenate", axis, first)

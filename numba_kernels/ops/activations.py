@@ -1,23 +1,28 @@
 """The activations as functions. Their formulas are PyTorch's."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_kernels.ops import intake
-from numba_kernels.ops.dispatch import Deferred, Operator, Trait, arrays
-from numba_kernels.ops.elementwise import maximum, minimum, with_weak_scalars
+from numba_kernels.ops.annotations import BlockedOut, Layout2d, Out
+from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.clip import clip as clip
+from numba_kernels.ops.dispatch import Operator, Trait, arrays
 from shapes import dtypes
 from shapes.activation import Activation
-from shapes.elementwise.rules import plan_clip, plan_prelu, plan_unary
+from shapes.elementwise.rules import plan_prelu, plan_unary
 
 _ELEMENTWISE = Trait.ELEMENTWISE | Trait.BFLOAT16
 _ACTIVATION = _ELEMENTWISE | Trait.ACTIVATION
 
 
 class Unary(Protocol):
-    def __call__(self, x: ArrayLike, *, out: Any = None) -> Any: ...
+    @overload
+    def __call__(self, x: Blocked, *, out: BlockedOut = None) -> Blocked: ...
+    @overload
+    def __call__(self, x: ArrayLike, *, out: Out = None) -> np.ndarray: ...
 
 
 def _unary(name: str, formula: str, activation: Any = None) -> Unary:
@@ -59,37 +64,22 @@ def _take_in_prelu(op: str, x: Any, alpha: Any) -> tuple[Any, ...]:
 
 
 _LEAKY_RELU = Operator("leaky_relu", plan_unary, arrays, traits=_ACTIVATION)
-_CLIP = Operator("clip", plan_unary, arrays, traits=_ACTIVATION)
-_CLIP_BETWEEN = Operator(
-    "clip", plan_clip, with_weak_scalars("x", "low", "high"), variant=" between arrays", traits=_ELEMENTWISE
-)
 _PRELU = Operator("prelu", plan_prelu, _take_in_prelu, traits=_ELEMENTWISE)
 
 
+@overload
+def leaky_relu(x: Blocked, slope: float = 0.01, *, out: BlockedOut = None) -> Blocked: ...
+@overload
+def leaky_relu(x: ArrayLike, slope: float = 0.01, *, out: Out = None) -> np.ndarray: ...
 def leaky_relu(x: ArrayLike, slope: float = 0.01, *, out: Any = None) -> Any:
     """x where it is positive, and slope * x elsewhere."""
     return _LEAKY_RELU((x,), out, {"activation": ("leaky_relu", slope)})
 
 
-def _is_number(bound: Any) -> bool:
-    """NumPy's scalars have a type, and a NaN makes every result NaN: both take the loop for arrays."""
-    return (
-        not isinstance(bound, Deferred | np.generic)
-        and np.ndim(bound) == 0
-        and not isinstance(bound, np.ndarray)
-        and bound == bound
-    )
-
-
-def clip(x: ArrayLike, low: Any, high: Any, *, out: Any = None) -> Any:
-    """min(max(x, low), high), keeping NaN. A bound is a number, an array that broadcasts, or None."""
-    if all(bound is None or _is_number(bound) for bound in (low, high)):
-        return _CLIP((x,), out, {"activation": ("clip", low, high)})
-    if low is None or high is None:
-        return maximum(x, low, out=out) if high is None else minimum(x, high, out=out)
-    return _CLIP_BETWEEN((x, low, high), out)
-
-
-def prelu(x: ArrayLike, alpha: ArrayLike, *, layout: str = "NCHW", out: Any = None) -> Any:
+@overload
+def prelu(x: Blocked, alpha: ArrayLike, *, layout: Layout2d = "NCHW", out: BlockedOut = None) -> Blocked: ...
+@overload
+def prelu(x: ArrayLike, alpha: ArrayLike, *, layout: Layout2d = "NCHW", out: Out = None) -> np.ndarray: ...
+def prelu(x: ArrayLike, alpha: ArrayLike, *, layout: Layout2d = "NCHW", out: Any = None) -> Any:
     """leaky_relu with one slope, one for each channel, or one for each element of a sample."""
     return _PRELU((x, alpha), out, {"layout": layout})

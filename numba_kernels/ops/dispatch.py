@@ -16,7 +16,7 @@ from numba_kernels.kernels.program import Extent
 from numba_kernels.kernels.step import Step
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.out import clean_out, may_overlap_itself
+from numba_kernels.ops.out import clean_out, may_overlap_itself, unwrapped
 from numba_kernels.ops.weights import Weights
 from numba_kernels.runtime.host import host_target
 from numba_kernels.runtime.memory import aligned_empty
@@ -199,6 +199,8 @@ class Operator:
         )
 
     def _take_in_and_call(self, operands: tuple[Any, ...], out: Any, options: Options) -> Any:
+        if isinstance(out, tuple):
+            out = unwrapped(self.name, out)
         for operand in operands:
             if isinstance(operand, Deferred):
                 return operand.take_over(self, operands, out, options)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 import numpy as np
 from numpy import ndarray
@@ -10,15 +10,44 @@ from numpy.typing import ArrayLike
 
 from numba_kernels.kernels.step import NO_SCRATCH
 from numba_kernels.ops import intake
+from numba_kernels.ops.annotations import ActivationOption, BlockedOut, Out
+from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.dispatch import Operator, Trait, steps
 from shapes import dtypes
 from shapes.elementwise.rules import binary_dtype, plan_binary
 
 
 class Binary(Protocol):
+    @overload
     def __call__(
-        self, x: ArrayLike, y: ArrayLike, *, axis: int | None = None, activation: Any = None, out: Any = None
-    ) -> Any: ...
+        self,
+        x: Blocked,
+        y: ArrayLike,
+        *,
+        axis: int | None = None,
+        activation: ActivationOption = None,
+        out: BlockedOut = None,
+    ) -> Blocked: ...
+    @overload
+    def __call__(
+        self,
+        x: ArrayLike,
+        y: Blocked,
+        *,
+        axis: int | None = None,
+        activation: ActivationOption = None,
+        out: BlockedOut = None,
+    ) -> Blocked: ...
+    @overload
+    def __call__(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        *,
+        axis: int | None = None,
+        activation: ActivationOption = None,
+        out: Out = None,
+    ) -> ndarray: ...
 
 
 def with_weak_scalars(*names: str) -> Callable[..., tuple[Any, ...]]:

@@ -10,7 +10,9 @@ from numba_kernels.ops.out import clean_out
 from shapes.plan import Plan
 
 
-class _Probe(Deferred):
+class Probe(Deferred):
+    """An operand that makes a call return its plan."""
+
     def __init__(self, value: Any) -> None:
         self.value = value
 
@@ -38,5 +40,5 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
         return EXPLAINERS[function](*args, **kwargs)
     call = signature(function).bind(*args, **kwargs)
     first = next(iter(call.arguments))
-    call.arguments[first] = _Probe(call.arguments[first])
+    call.arguments[first] = Probe(call.arguments[first])
     return function(*call.args, **call.kwargs)

@@ -3,38 +3,40 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from itertools import accumulate
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from numba_kernels.ops import intake
+from numba_kernels.ops.annotations import Out
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.dispatch import Deferred, current_target
 from numba_kernels.ops.explain import EXPLAINERS
-from numba_kernels.ops.out import clean_out
+from numba_kernels.ops.out import clean_out, unwrapped
 from shapes import dtypes, movement, options
 from shapes.broadcast import read_shape
 from shapes.plan import Draft, Plan
 from shapes.view import Shape
 
 _Arguments = ParamSpec("_Arguments")
+_Made = TypeVar("_Made")
 
 
-class _Move(NamedTuple):
+class _Move(NamedTuple, Generic[_Made]):
     """A validated movement, which `make` carries out."""
 
     kernel: str
     shape: Shape
     dtype: str
-    make: Callable[[], Any]
+    make: Callable[[], _Made]
     operands: Sequence[Any] = ()
     options: dict[str, Any] | None = None
     """With the operands, what a graph needs to make the same move."""
     out: Any = None
 
 
-def _movement(describe: Callable[_Arguments, _Move]) -> Callable[_Arguments, Any]:
+def _movement(describe: Callable[_Arguments, _Move[_Made]]) -> Callable[_Arguments, _Made]:
     op = describe.__name__
 
     def plan_for(move: _Move) -> Plan:
@@ -51,10 +53,11 @@ def _movement(describe: Callable[_Arguments, _Move]) -> Callable[_Arguments, Any
                 traced_as = "reshape" if op == "squeeze" else op
                 return operand.take_over_move(traced_as, list(move.operands), move.out, move.options or {})
         plan_for(move)
-        if move.out is None:
-            return move.make()
-        np.copyto(move.out, move.make())
-        return move.out
+        made: Any = move.make()
+        if (out := unwrapped(op, move.out)) is None:
+            return made
+        np.copyto(out, made)
+        return out
 
     EXPLAINERS[function] = lambda *args, **kwargs: plan_for(describe(*args, **kwargs))
     return function
@@ -67,7 +70,7 @@ def _take_in(op: str, x: Any) -> tuple[Any, str]:
 
 
 @_movement
-def reshape(x: ArrayLike, shape: int | Sequence[int]) -> _Move:
+def reshape(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
     """x with another shape, as a view where NumPy would give one. One size may be -1."""
     array, dtype = _take_in("reshape", x)
     new = movement.reshape(array.shape, shape)
@@ -75,7 +78,7 @@ def reshape(x: ArrayLike, shape: int | Sequence[int]) -> _Move:
 
 
 @_movement
-def expand(x: ArrayLike, shape: int | Sequence[int]) -> _Move:
+def expand(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
     """A read-only view of x broadcast to `shape`, in which -1 keeps an axis that x has."""
     array, dtype = _take_in("expand", x)
     new = movement.expand(array.shape, shape)
@@ -83,7 +86,7 @@ def expand(x: ArrayLike, shape: int | Sequence[int]) -> _Move:
 
 
 @_movement
-def squeeze(x: ArrayLike, axis: int | Sequence[int] | None = None) -> _Move:
+def squeeze(x: ArrayLike, axis: int | Sequence[int] | None = None) -> _Move[np.ndarray]:
     """A view of x without the given axes of size 1, or without all of them."""
     array, dtype = _take_in("squeeze", x)
     new = movement.squeeze(array.shape, axis)
@@ -91,7 +94,7 @@ def squeeze(x: ArrayLike, axis: int | Sequence[int] | None = None) -> _Move:
 
 
 @_movement
-def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> _Move:
+def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> _Move[np.ndarray]:
     """A view of x with its axes in the given order, or reversed."""
     array, dtype = _take_in("transpose", x)
     order = movement.transpose_axes(array.shape, axes)
@@ -107,18 +110,19 @@ def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> _Move:
 
 def _joined(
     op: str, rule: Callable[..., Any], join: Callable[..., Any], arrays: Any, axis: Any, out: Any
-) -> _Move:
+) -> _Move[np.ndarray]:
     if not isinstance(arrays, Iterable | Deferred):
         raise TypeError(f"{op}: arrays must be a sequence of arrays, not {type(arrays).__name__}.")
     taken = [_take_in(op, x) for x in arrays]  # type: ignore[union-attr]
     new, index = rule([array.shape for array, _ in taken], axis)
     dtype = dtypes.promote(*(dtype for _, dtype in taken))
-    common = intake.numpy_type(dtype)
+    common, index = intake.numpy_type(dtype), None if axis is None else index
     return _Move(
         "copy",
         new,
         dtype,
-        lambda: join([np.asarray(a, common) for a, _ in taken], index),
+        # Left to itself, NumPy would follow the memory order of the parts.
+        lambda: join([np.asarray(a, common) for a, _ in taken], index, out=np.empty(new, common)),
         [a for a, _ in taken],
         {"axis": index, "dtype": dtype},
         out,
@@ -126,21 +130,21 @@ def _joined(
 
 
 @_movement
-def stack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: np.ndarray | None = None) -> _Move:
+def stack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: Out = None) -> _Move[np.ndarray]:
     """Arrays of one shape, joined along a new axis."""
     return _joined("stack", movement.stack, np.stack, arrays, axis, out)
 
 
 @_movement
-def concatenate(arrays: Iterable[ArrayLike], axis: int = 0, *, out: np.ndarray | None = None) -> _Move:
-    """Arrays joined along an axis that they have."""
+def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0, *, out: Out = None) -> _Move[np.ndarray]:
+    """Arrays joined along an axis that they have, or flattened first if `axis` is None."""
     return _joined("concatenate", movement.concatenate, np.concatenate, arrays, axis, out)
 
 
 @_movement
 def split(
     x: ArrayLike, count: int | None = None, axis: int = 0, *, sizes: Sequence[int] | None = None
-) -> _Move:
+) -> _Move[list[np.ndarray]]:
     """A list of views: `count` equal pieces, or pieces of the given `sizes`, one of which may be -1."""
     array, dtype = _take_in("split", x)
     lengths, index = movement.split_sizes(array.shape, count, axis, sizes)
@@ -157,7 +161,7 @@ def split(
 
 
 @_movement
-def shape(x: ArrayLike, *, out: np.ndarray | None = None) -> _Move:
+def shape(x: ArrayLike, *, out: Out = None) -> _Move[np.ndarray]:
     """The shape of x as an int64 vector, which is empty for 0-D."""
     sizes = _take_in("shape", x)[0].shape
     return _Move("copy", (len(sizes),), "int64", lambda: np.array(sizes, np.int64), out=out)
@@ -171,8 +175,8 @@ def gaussian(
     std: float = 1.0,
     seed: Any = None,
     dtype: DTypeLike = np.float32,
-    out: np.ndarray | None = None,
-) -> _Move:
+    out: Out = None,
+) -> _Move[np.ndarray]:
     """Normal random numbers. `seed` is whatever `np.random.default_rng` takes."""
     op = "gaussian"
     sizes, name = read_shape(op, shape), intake.type_name(op, "the result", np.dtype(dtype))

@@ -17,7 +17,17 @@ def may_overlap_itself(array: ndarray) -> bool:
     return False
 
 
+def unwrapped(op: str, out: Any) -> Any:
+    """As in NumPy's ufuncs, `out` may come in a tuple of one."""
+    if not isinstance(out, tuple):
+        return out
+    if len(out) != 1 or isinstance(out[0], tuple):
+        raise TypeError(f"{op}: there is one result, so a tuple given as out must hold exactly one array.")
+    return out[0]
+
+
 def clean_out(op: str, out: Any) -> ndarray | Blocked | None:
+    out = unwrapped(op, out)
     if out is None or type(out) is Blocked:
         return out
     if not isinstance(out, ndarray):

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from numba_kernels.ops import intake
+from numba_kernels.ops.annotations import Out
 from numba_kernels.ops.dispatch import Operator, Trait, arrays
+from numba_kernels.ops.reduce_in_type import reduce_in_type
 from shapes import dtypes
 from shapes.normalise import plan_layer_norm, plan_softmax
 from shapes.reduction import plan_reduce, plan_sum_to_shape
 
 Axes = int | Sequence[int] | None
-Out = np.ndarray | None
 
 
 class Reduction(Protocol):
@@ -22,25 +23,80 @@ class Reduction(Protocol):
     ) -> np.ndarray: ...
 
 
-def _reduction(name: str, what: str) -> Reduction:
-    operator = Operator(name, plan_reduce, arrays, {"formula": name}, traits=Trait.REDUCTION)
+class Summation(Protocol):
+    def __call__(
+        self,
+        x: ArrayLike,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        *,
+        keepdims: bool = False,
+        out: Out = None,
+    ) -> np.ndarray: ...
+
+
+def _operator(name: str) -> Operator:
+    return Operator(name, plan_reduce, arrays, {"formula": name}, traits=Trait.REDUCTION)
+
+
+def _describe(function: Any, name: str, what: str, more: str = "") -> None:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{what} over `axis`. None and [] reduce every axis, and () none.{more}"
+
+
+def _extreme(name: str, what: str) -> Reduction:
+    operator = _operator(name)
 
     def function(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, out: Out = None) -> np.ndarray:
         return operator((x,), out, {"axis": axis, "keepdims": keepdims})
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{what} over `axis`. None and [] reduce every axis, and () none."
+    _describe(function, name, what)
     return function
 
 
-sum = _reduction("sum", "The sum, which does not drift,")
-mean = _reduction("mean", "The mean")
-max = _reduction("max", "The largest element, or NaN,")
-min = _reduction("min", "The smallest element, or NaN,")
+def _summation(name: str, what: str) -> Summation:
+    operator = _operator(name)
+
+    def function(
+        x: ArrayLike,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        *,
+        keepdims: bool = False,
+        out: Out = None,
+    ) -> np.ndarray:
+        options = {"axis": axis, "keepdims": keepdims}
+        if dtype is None:
+            return operator((x,), out, options)
+        return reduce_in_type(operator, x, dtype, out, options)
+
+    _describe(function, name, what, " With `dtype`, x is converted to it, and the result has it.")
+    return function
+
+
+sum = _summation("sum", "The sum, which does not drift,")
+mean = _summation("mean", "The mean")
+max = _extreme("max", "The largest element, or NaN,")
+min = _extreme("min", "The smallest element, or NaN,")
+
+
+def refuse_shape_as_weight(shape: tuple[int, ...], weight: Any) -> None:
+    """PyTorch's second argument is `normalized_shape`, which would broadcast here as a weight."""
+    sizes = tuple(weight) if isinstance(weight, tuple | list) else (weight,)
+    whole = all(isinstance(size, int | np.integer) and not isinstance(size, bool) for size in sizes)
+    # A weight of 1 scales nothing, whichever was meant.
+    harmless = whole and sizes == (1,) and not isinstance(weight, tuple)
+    if sizes and whole and not harmless and sizes == shape[-len(sizes) :]:
+        raise TypeError(
+            f"layer_norm: weight is {weight!r}, the trailing shape of x {shape}, like PyTorch's "
+            f"normalized_shape. Leave it out: layer_norm(x, weight, bias, axis={-len(sizes)}). "
+            "If these are weights, pass them as floats or as an array."
+        )
 
 
 def _take_in_norm(op: str, x: Any, weight: Any, bias: Any) -> tuple[Any, ...]:
     x = intake.as_operand(op, "x", x)
+    refuse_shape_as_weight(x.shape, weight)
     dtype = dtypes.floating(intake.dtype_of(x))
     return (
         x,

@@ -84,3 +84,42 @@ def test_layer_norm_survives_a_large_mean():
 def test_layer_norm_keeps_nan_in_its_row():
     x = floats([[1, np.nan, 3], [2, 2, 2], [1, np.inf, 3], [0, 1e-3, 2e-3]])
     assert_close(nk.layer_norm(x), reference.layer_norm(x).astype("f4"), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "layer_norm"])
+@pytest.mark.parametrize(
+    ("dtype", "level"), [("i8", 1700000001), ("i8", -(2**63)), ("u8", 2**64 - 9), ("i4", 2**31 - 9)]
+)
+def test_wide_integers_keep_their_differences(name, dtype, level):
+    rng = np.random.default_rng(0)
+    for shape, axis in (((3,), 0), ((5, 40), -1), ((4, 3, 7), 1), ((6, 1), 1)):
+        offsets = rng.integers(9, size=shape)
+        expected = getattr(reference, name)(offsets.astype("f8"), axis=axis).astype("f4")
+        x = offsets.astype(dtype) + np.array(level, dtype)
+        assert_close(run_into(rng, expected, getattr(nk, name), any_view(rng, x), axis=axis), expected, 1e-6)
+
+
+def test_integers_that_span_their_whole_type():
+    x = np.array([-(2**63), 2**63 - 1] * 8)
+    assert_close(nk.layer_norm(x, 2.0, 1.0), floats([-1, 3] * 8), 1e-6)
+    assert_close(nk.softmax(x), floats([0, 1 / 8] * 8), 1e-6)
+    assert_same(nk.softmax(x[0]), floats(1))
+
+
+@pytest.mark.parametrize("shape", [(4,), [4], 4, np.int64(4), (3, 4), [2, 3, 4]], ids=repr)
+def test_pytorchs_normalized_shape_is_not_taken_for_a_weight(shape):
+    x = ones(2, 3, 4)
+    for call in (
+        lambda: nk.layer_norm(x, shape),
+        lambda: nk.explain(nk.layer_norm, x, shape),
+        lambda: nk.bind(nk.layer_norm, x, shape),
+        lambda: nk.compile(lambda v: nk.layer_norm(v, shape))(x),
+    ):
+        with pytest.raises(TypeError, match=f"normalized_shape.*axis=-{np.size(shape)}"):
+            call()
+
+
+@pytest.mark.parametrize("weight", [4.0, [4.0], np.array([4]), 3, (1, 2, 3, 4)], ids=repr)
+def test_weights_that_resemble_a_shape(weight):
+    x = normal(np.random.default_rng(0), (3, 4))
+    assert_close(nk.layer_norm(x, weight), (reference.layer_norm(x) * weight).astype("f4"), 1e-5)
