@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from numba_kernels import _shadowing  # noqa: F401  It checks `shapes` before anything imports that.
 from numba_kernels.ops.activations import (
     clip,
     gelu,
@@ -38,6 +39,8 @@ from numba_kernels.ops.movement import (
 from numba_kernels.ops.reductions import layer_norm, log_softmax, max, mean, min, softmax, sum, sum_to_shape
 from shapes import ShapeError
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from numba_kernels.graph.bound import bind
     from numba_kernels.graph.compiled import compile
@@ -52,7 +55,7 @@ else:
         return getattr(import_module(f"numba_kernels.{_LATE[name]}"), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "__version__"]
 
 
 __all__ = [
