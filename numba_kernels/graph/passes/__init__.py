@@ -7,6 +7,7 @@ from numba_kernels.graph.passes.absorb_moves import absorb_moves
 from numba_kernels.graph.passes.bfloat16 import lower_to_bfloat16
 from numba_kernels.graph.passes.channels_last import turn_channels_last
 from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
+from numba_kernels.graph.passes.exact_zeros import keep_exact_zeros
 from numba_kernels.graph.passes.fold_constants import fold_constants
 from numba_kernels.graph.passes.fuse_epilogues import fuse_epilogues
 from numba_kernels.graph.passes.gather_rows import gather_rows
@@ -24,6 +25,7 @@ PASSES: tuple[Pass, ...] = (
     drop_repeats,
     recognise_patterns,
     drop_dead_nodes,
+    keep_exact_zeros,
     turn_channels_last,
     gather_rows,
     fuse_epilogues,

@@ -17,6 +17,9 @@ def fold_constants(graph: Graph) -> None:
         if growth > _MOST_GROWTH:
             graph.decline("not folded", node, f"the constant would grow by {growth} elements")
             return None
+        if node.options.get("algorithm") == "auto":
+            # It runs once, so Winograd would save little, and what follows may need exact zeros.
+            node.options["algorithm"] = "direct"
         return [Value.of(array) for array in Executable(Graph([], [node], node.outputs))([])]
 
     replace_nodes(graph, fold)
