@@ -12,6 +12,8 @@ from numba_kernels.graph.tracer import trace
 from numba_kernels.kernels import from_njit
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.out import unwrapped
+from numba_kernels.ops.reductions import layer_norm, refuse_shape_as_weight
 
 _OPERAND_KEYWORDS = ("x", "y", "a", "b", "weight", "bias", "residual")
 _OPTIONS_GIVEN_AS_LISTS = {"axis", "axes", "shape", "kernel_size"}
@@ -25,7 +27,8 @@ class BoundStep:
     def __init__(self, executable: Executable) -> None:
         self._executable = executable
         *_, result = values = (*executable.graph.inputs, *executable.graph.outputs)
-        self.out_shape, self.out_dtype = result.shape, result.dtype
+        self.out_shape: tuple[int, ...] = result.shape
+        self.out_dtype: np.dtype = result.dtype
         self._forms = [(value.shape, value.dtype) for value in values]
         self._table = from_njit.make_table(executable.step, self._forms, executable.constants)
         self._address = self._table.ctypes.data
@@ -67,9 +70,12 @@ def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundSte
     given by a keyword other than x, y, a, b, weight, bias and residual. Inside `@njit` it runs
     serially, with scratch of its own, so it is safe in `prange`.
     """
-    if kwargs.pop("out", None) is not None:
+    if unwrapped("bind", kwargs.pop("out", None)) is not None:
         raise TypeError("bind: out is passed to the step, not to bind.")
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    if function is layer_norm:
+        # Below, a list becomes an array, which would pass for a weight.
+        refuse_shape_as_weight(np.shape(given.get(0, given.get("x", ()))), given.get(1, given.get("weight")))
     arrays = {}
     for name, value in given.items():
         if isinstance(value, Blocked):
@@ -81,7 +87,7 @@ def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundSte
         values = given | dict(zip(arrays, stand_ins, strict=True))
         return function(*(values[i] for i in range(len(args))), **{name: values[name] for name in kwargs})
 
-    graph, sequence = trace(call, list(arrays.values()), {})
+    graph, sequence, _ = trace(call, list(arrays.values()), {})
     if sequence or graph.outputs[0].blocked:
         raise TypeError("bind: the function must give one plain array.")
     return BoundStep(Executable(optimise(graph, passes_for("float32"))))

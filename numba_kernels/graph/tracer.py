@@ -4,21 +4,25 @@ import pickle
 from collections.abc import Callable, MutableMapping, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from numba_kernels.graph.aliasing import Hazard, Order, Place
 from numba_kernels.graph.ir import RESIDUAL, Graph, Node, Value
-from numba_kernels.graph.planning import cast_node, make_node, reorder_node, result_for
+from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
+from numba_kernels.graph.planning import cast_node, make_node, moves_of, reorder_node, result_for
 from numba_kernels.graph.traced import Traced
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.dispatch import OPERATORS, Operator, Trait
+from numba_kernels.ops.out import unwrapped
 from numba_kernels.ops.weights import Weights
 from shapes.broadcast import trailing_axes
 from shapes.view import Shape, View, storage_shape
 
 _SMALL = 1024
+Algorithm = Literal["auto", "direct"]
 Constants = MutableMapping[Any, Weights]
 
 
@@ -47,13 +51,24 @@ class Fixed(NamedTuple):
     array: np.ndarray
 
 
+class Recording(NamedTuple):
+    graph: Graph
+    sequence: type | None
+    """The kind of sequence that the function returns, if it returns one."""
+    fault_if_strided: str | None
+    """Why the graph holds only for C-contiguous arguments, if that is so."""
+
+
 class Tracer:
     """`constants` lets the traces of one function share their copies, and so their packed forms."""
 
-    def __init__(self, constants: Constants) -> None:
+    def __init__(self, constants: Constants, algorithm: Algorithm = "auto") -> None:
         self.graph = Graph()
+        self._algorithm = algorithm
+        self.fault_if_strided: str | None = None
         self._constants = constants
         self._values: dict[Weights, Value] = {}
+        self._stale: dict[Value, list[Hazard]] = {}
         self.finished = False
 
     def add(self, node: Node) -> Value:
@@ -63,15 +78,36 @@ class Tracer:
     def _move(self, op: str, value: Value, to: Any) -> Value:
         return self.add(make_node(op, None, [value], to=to))
 
+    def refuse(self, hazards: list[Hazard]) -> None:
+        for hazard in hazards:
+            if not hazard.only_if_strided:
+                raise TypeError(hazard.message)
+            self.fault_if_strided = self.fault_if_strided or hazard.message
+
+    def _read(self, op: str, operand: Traced) -> Value:
+        """A value that has missed a write is a fault only if a result turns out to depend on this use."""
+        if not (hazards := operand.place.hazards_of_reading(op)):
+            return operand.value
+        self._stale[use := self._move("reshape", operand.value, operand.shape)] = hazards
+        return use
+
+    def refuse_stale_results(self) -> None:
+        if self._stale:
+            drop_dead_nodes(self.graph)
+            for node in self.graph.nodes:
+                self.refuse(self._stale.get(node.output, []))
+
+    def _check_own(self, op: str, operand: Traced) -> None:
+        if operand.tracer is not self or self.finished:
+            raise TypeError(
+                f"{op}: this traced value is from another trace; return values, do not store them."
+            )
+
     def value_of(self, op: str, operand: Any, dtype: str | None = None) -> Value:
         if isinstance(operand, Traced):
-            if operand.tracer is not self or self.finished:
-                raise TypeError(
-                    f"{op}: this traced value is from another trace; return values, do not store them."
-                )
-            if dtype in (None, operand.value.type_name):
-                return operand.value
-            return self.add(cast_node(operand.value, dtype))
+            self._check_own(op, operand)
+            value = self._read(op, operand)
+            return value if dtype in (None, value.type_name) else self.add(cast_node(value, dtype))
         if not isinstance(operand, Weights):
             array = intake.as_array(op, "a constant", operand)
             operand = self._copy_of(array.astype(intake.numpy_type(dtype), copy=False) if dtype else array)
@@ -129,46 +165,82 @@ class Tracer:
             short = min((0, 1), key=lambda i: len(inputs[i].shape))
             trailing = trailing_axes(operator.name, inputs[0].shape, inputs[1].shape, options.pop("axis"))
             inputs[short] = self._move("reshape", inputs[short], inputs[short].shape + (1,) * trailing)
+        if options.get("algorithm") == "auto":
+            options["algorithm"] = self._algorithm
         if operator.name == "Linear":
             operator, options["transpose_b"] = OPERATORS["matmul"], True
         return self.add(make_node(operator.name, operator, inputs, **options))
 
     def record_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
         _refuse_out(op, out)
-        values = [self.value_of(op, operand, options.get("dtype")) for operand in operands]
-        if op == "split":
-            self.add(node := make_node(op, None, [*values], **options))
-            return [Traced(self, piece) for piece in node.outputs]
         if op not in ("stack", "concatenate"):
-            return Traced(self, self._move(op, values[0], options["to"]))
+            pieces = self._record_views(op, operands[0], options)
+            return pieces if op == "split" else pieces[0]
+        values = [self.value_of(op, operand, options["dtype"]) for operand in operands]
         axis = options["axis"]
+        if axis is None:
+            values, axis = [self._move("reshape", v, (v.view.size,)) for v in values], 0
         if op == "stack":
             values = [self._move("reshape", v, (*v.shape[:axis], 1, *v.shape[axis:])) for v in values]
         return Traced(
             self, self.add(make_node("concatenate", OPERATORS["concatenate"], [*values], axis=axis))
         )
 
+    def _record_views(self, op: str, x: Traced, options: dict[str, Any]) -> list[Traced]:
+        """A view reads nothing, so it may be of the part of x that no write has touched."""
+        self._check_own(op, x)
+        node = make_node(op, None, [x.value], **options)
+        source = Place.new(x.shape) if x.blocked or x.is_scalar else x.place
+        views = []
+        for value, move in zip(node.outputs, moves_of(node), strict=True):
+            if (place := source.viewed(move)) is None:
+                node.inputs[0] = self._read(op, x)
+                place = source.copied(value.shape)
+            views.append(Traced(self, value, place=place))
+        self.graph.nodes.append(node)
+        return views
+
+    def record_nested(self, function: Callable[..., Any], args: Sequence[Any], algorithm: Algorithm) -> Any:
+        """Another compiled function joins this graph. As ever, its results are the caller's own."""
+        outer = self._algorithm
+        self._algorithm = outer if algorithm == "auto" else algorithm
+        try:
+            returned = function(*args)
+        finally:
+            self._algorithm = outer
+
+        def own(result: Any) -> Any:
+            return result.copied("compile") if isinstance(result, Traced) else result
+
+        return type(returned)(map(own, returned)) if type(returned) in (tuple, list) else own(returned)
+
 
 def _refuse_out(op: str, out: Any) -> None:
-    if out is not None:
+    if unwrapped(op, out) is not None:
         raise TypeError(
             f"{op}: out= cannot be traced, since the graph owns its buffers. Use the returned value."
         )
 
 
 def trace(
-    function: Callable[..., Any], arguments: Sequence[Any], constants: Constants
-) -> tuple[Graph, type | None]:
-    """The graph, and the kind of sequence that the function returns, if it returns one."""
-    tracer = Tracer(constants)
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    constants: Constants,
+    algorithm: Algorithm = "auto",
+) -> Recording:
+    tracer = Tracer(constants, algorithm)
     graph, stand_ins = tracer.graph, []
     for argument in arguments:
-        if isinstance(argument, np.ndarray | Blocked):
-            value = Value(argument.shape, intake.dtype_of(argument), isinstance(argument, Blocked))
-            graph.inputs.append(value)
-            argument = Traced(
-                tracer, tracer.add(reorder_node(value)) if value.blocked else value, value.blocked
-            )
+        if isinstance(argument, np.ndarray | np.generic | Blocked):
+            is_scalar = isinstance(argument, np.generic)
+            dtype = intake.type_name("compile", "an argument", argument.dtype)
+            graph.inputs.append(value := Value(argument.shape, dtype, isinstance(argument, Blocked)))
+            if value.blocked:
+                argument = Traced(tracer, tracer.add(reorder_node(value)), blocked=True)
+            else:
+                place = Place.new(value.shape, Order.C_IF_ARGUMENTS_ARE, is_argument=True)
+                argument = Traced(tracer, value, place=place)
+                argument.is_scalar = is_scalar
         stand_ins.append(argument.array if isinstance(argument, Fixed) else argument)
     token = _tracer.set(tracer)
     try:
@@ -185,4 +257,5 @@ def trace(
     finally:
         tracer.finished = True
         _tracer.reset(token)
-    return graph, sequence
+    tracer.refuse_stale_results()
+    return Recording(graph, sequence, tracer.fault_if_strided)
