@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import runtimes
-from benchmarks.process import Process
+from benchmarks.process import Process, on_threads
 from benchmarks.runtimes import Feed, Forms
 from benchmarks.timing import sample, settled
 
@@ -52,7 +52,7 @@ def parse_options() -> argparse.Namespace:
 
 def in_own_process(function: Callable[..., object], *arguments: object) -> Any:
     """A child's peak memory starts from its parent's, so this process imports no contender."""
-    with closing(Process(1, is_ours=True)) as process:
+    with closing(Process(on_threads(1, is_ours=True))) as process:
         return process.turn(function, *arguments)
 
 
@@ -60,7 +60,8 @@ def compare(title: str, path: Path, feed: Feed, loaders: Loaders, options: argpa
     names = [name for name in loaders if name == "nk" or find_spec(name)]
     with ExitStack() as stack:
         processes = {
-            n: stack.enter_context(closing(Process(options.threads, is_ours=n == "nk"))) for n in names
+            n: stack.enter_context(closing(Process(on_threads(options.threads, is_ours=n == "nk"))))
+            for n in names
         }
         results = {n: p.turn(_load, loaders[n], path, feed, options.threads) for n, p in processes.items()}
         rounds = [

@@ -10,13 +10,17 @@ from typing import Any
 from unittest.mock import patch
 
 
+def on_threads(threads: int, *, is_ours: bool) -> dict[str, str]:
+    """The environment that gives a contender that many threads."""
+    environment = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+    # In our process BLAS only computes the reference, and must leave no thread spinning.
+    return {**environment, "OPENBLAS_NUM_THREADS": "1" if is_ours else str(threads)}
+
+
 class Process:
     """Thread pools spin after a call, and would take cores from the next contender if left running."""
 
-    def __init__(self, threads: int, *, is_ours: bool) -> None:
-        environment = dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-        # In our process BLAS only computes the reference, and must leave no thread spinning.
-        environment["OPENBLAS_NUM_THREADS"] = "1" if is_ours else str(threads)
+    def __init__(self, environment: dict[str, str]) -> None:
         self._pool = ProcessPoolExecutor(1, get_context("spawn"))
         with patch.dict(os.environ, environment):
             self._pid = self._pool.submit(os.getpid).result()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from benchmarks.contenders import CONTENDERS
 from benchmarks.operands import random_operands
 from benchmarks.problems import Problem
-from benchmarks.process import Process
+from benchmarks.process import Process, on_threads
 from benchmarks.reference import check
 from benchmarks.timing import Form, settled
 
@@ -20,7 +20,7 @@ class Timing(NamedTuple):
 
 class Worker(Process):
     def __init__(self, name: str, threads: int) -> None:
-        super().__init__(threads, is_ours=CONTENDERS[name].is_ours)
+        super().__init__(on_threads(threads, is_ours=CONTENDERS[name].is_ours))
         self.name, self._threads = name, threads
 
     def prepare(self, problem: Problem, checked: bool) -> None:

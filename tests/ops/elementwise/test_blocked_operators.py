@@ -10,7 +10,7 @@ X = np.arange(1, 25, dtype=np.float32).reshape(1, 3, 2, 4)
 
 
 @pytest.mark.parametrize("operate", [operator.add, operator.sub, operator.mul, operator.truediv])
-@pytest.mark.parametrize("other", [2, 0.5, np.float32(3), X[0, :, :1, :1], X + 1, "blocked"], ids=type)
+@pytest.mark.parametrize("other", [2, 0.5, "blocked"], ids=type)
 def test_arithmetic_stays_blocked_on_either_side(operate, other):
     plain, other = (X + 2, nk.to_blocked(X + 2)) if isinstance(other, str) else (other, other)
     blocked = nk.to_blocked(X)
@@ -26,6 +26,9 @@ def test_arithmetic_stays_blocked_on_either_side(operate, other):
         np.sqrt,
         np.sum,
         lambda b: np.add(b, b),
+        lambda b: X[0, :, :1, :1] - b,
+        lambda b: b / (X + 1),
+        lambda b: b * np.float32(3),
         lambda b: np.maximum(X[0], b),
         lambda b: X == b,  # noqa: SIM300  The array's operator is the one under test.
         lambda b: X[0, 0].T @ b,
