@@ -9,16 +9,20 @@ from shapes.axes import Axis, Split, axes_of, merged, turns
 from shapes.broadcast import check_broadcasts_to, read_shape
 from shapes.elementwise.emit import emit_copy
 from shapes.errors import ShapeError
-from shapes.integers import even_chunk
+from shapes.integers import ceil_div, even_chunk
 from shapes.plan import Draft, spec
 from shapes.reorder import plain
 from shapes.target import BLOCK
 from shapes.view import Shape, View
 
 MOST_COLUMNS = 1024
-# A reduction with fewer tasks than this, each of more than _PART_ELEMENTS, is cut into partial results.
-_ENOUGH_TASKS = 16
 _PART_ELEMENTS = 2**15
+# A reduction is cut into partial results, up to so many tasks of at least so many elements. Storing a part
+# costs a little, so only large ones are cut for many cores.
+_CUTS = ((16, _PART_ELEMENTS), (256, 2**18))
+# Elements that a lane adds as a tree, before they join its total.
+_GROUP, _COMPENSATED_GROUP = 4, 16
+_MOST_PLAIN_ADDITIONS = 8
 _SHORT_ROW = 8
 
 
@@ -38,6 +42,8 @@ class ReduceJob:
     columns: Split
     column: Axis
     divisor: float
+    errors_at: int
+    """If not 0, a compensated total is stored as it is, and its rounding error so many elements on."""
 
 
 def accumulator(formula: str, dtype: str) -> str:
@@ -47,8 +53,30 @@ def accumulator(formula: str, dtype: str) -> str:
     return "float64" if dtype in dtypes.FLOATS else dtype
 
 
-def emit_reduce(draft: Draft, formula: str, x: View, out: View, divisor: float = 1.0) -> str:
-    """Reduce the axes on which `out`, of x's rank, has size 1. Returns the name of the loop."""
+def _part_count(tasks: int, task_elements: int) -> int:
+    count = max(min(enough // tasks, task_elements // least) for enough, least in _CUTS)
+    return 1 << max(count, 1).bit_length() - 1
+
+
+def _drifts(loop: str, others: list[Axis], line: Axis) -> bool:
+    """Whether a total takes so many additions that it could be less accurate than a pairwise sum."""
+    at_once = _GROUP * (BLOCK if loop == "inner" else 1)
+    return turns(others) * ceil_div(line.size, at_once) > _MOST_PLAIN_ADDITIONS
+
+
+def emit_reduce(
+    draft: Draft,
+    formula: str,
+    x: View,
+    out: View,
+    divisor: float = 1.0,
+    *,
+    of_compensated_parts: bool = False,
+) -> str:
+    """Reduce the axes on which `out`, of x's rank, has size 1. Returns the name of the loop.
+
+    A long float64 sum has no wider type to use, so it is compensated: it keeps what each addition rounds off.
+    """
     axes = sorted(
         zip(axes_of(x.shape, x=x, out=out), out.shape, strict=True), key=lambda pair: -abs(pair[0].x)
     )
@@ -64,17 +92,21 @@ def emit_reduce(draft: Draft, formula: str, x: View, out: View, divisor: float =
     )
     columns = Split(column.size, even_chunk(column.size, most, 1 if loop == "inner" else BLOCK))
     tasks = [*kept, column.chunked(columns.chunk)]
-    cuts_line = not others
-    cut = line if cuts_line else others.pop(0)
-    count = min(
-        _ENOUGH_TASKS // turns(tasks), depth * min(columns.chunk, column.size) // _PART_ELEMENTS, cut.size
-    )
-    count = 1 << max(count, 1).bit_length() - 1
-    parts = Split(cut.size, even_chunk(cut.size, -(-cut.size // count)))
+    compensated = formula == "sum" and out.dtype == "float64"
+    compensated &= of_compensated_parts or _drifts(loop, others, line)
+    group = 1 if of_compensated_parts else _COMPENSATED_GROUP if compensated else _GROUP
+    count = _part_count(turns(tasks), depth * min(columns.chunk, column.size))
+    # The outermost axis that is long enough, or else the longest.
+    sizes = [min(axis.size, count) for axis in (*others, line)]
+    position = sizes.index(max(sizes))
+    cuts_line = position == len(others)
+    cut = line if cuts_line else others.pop(position)
+    parts = Split(cut.size, even_chunk(cut.size, ceil_div(cut.size, count)))
     dtype = accumulator(formula, out.dtype)
     target = out
     if parts.parts > 1:
-        partial = draft.temporary((parts.parts, *(axis.size for axis in (*kept, column))), dtype)
+        stored_parts = parts.parts * (2 if compensated else 1)
+        partial = draft.temporary((stored_parts, *(axis.size for axis in (*kept, column))), dtype)
         final = out.restrided((1, *partial.shape[1:]), (0, *(axis.out for axis in (*kept, column))))
         *kept, column = (
             replace(a, out=step) for a, step in zip((*kept, column), partial.strides[1:], strict=True)
@@ -94,12 +126,13 @@ def emit_reduce(draft: Draft, formula: str, x: View, out: View, divisor: float =
         columns,
         column,
         divisor if target is out else 1.0,
+        first.size * first.out if compensated else 0,
     )
-    body = spec("reduce", formula, loop, x.dtype, dtype, target.dtype)
+    body = spec("reduce", formula, loop, x.dtype, dtype, target.dtype, group, compensated)
     cycles = x.size * (1.0 if loop == "strided" else 0.25) + 8 * out.size
     draft.run("elementwise", body, job, tasks=turns(tasks), cycles=cycles, x=x, out=target)
     if target is not out:
-        emit_reduce(draft, formula, partial, final, divisor)
+        emit_reduce(draft, formula, partial, final, divisor, of_compensated_parts=compensated)
     return loop
 
 

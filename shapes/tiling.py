@@ -38,7 +38,7 @@ class TileKind:
     share: int = 1
     hop: int = 1
     banks: bool = False
-    """Set each line's sum aside before the next, so that a large average does not drift."""
+    """Set each line's sum aside before the next, so that the sum of a large window does not drift."""
 
     @property
     def is_dense(self) -> bool:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from numba_kernels.kernels.cursor import advance, new_counters, new_offsets, part_size, seek, turn_count
@@ -13,13 +14,14 @@ from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import Variable, either, repeat, when
 from numba_kernels.simd.lanes import first_lanes, fold
 from numba_kernels.simd.pointer import Pointer
-from numba_kernels.simd.value import Value, constant, maximum, minimum, where
+from numba_kernels.simd.value import Value, constant, index, maximum, minimum, where
 from shapes.dtypes import FLOATS, extremes, working
 from shapes.reduction import MOST_COLUMNS, ReduceJob
 
 _LANES = 16
-_GROUP = 4
-"""Vectors that are combined in their own precision before they join a total, which may be wider."""
+_ERRORS = MOST_COLUMNS + _LANES
+"""From a column's total to its rounding error."""
+_LONG_LINE = 512
 _COMBINERS: dict[str, Callable[[Value, Value], Value]] = {"sum": operator.add, "max": maximum, "min": minimum}
 
 
@@ -28,41 +30,105 @@ def neutral(formula: str, dtype: str) -> int | float:
     return {"sum": 0, "max": low, "min": high}[formula]
 
 
-def build_reduce(formula: str, loop: str, source: str, dtype: str, stored: str) -> Routine:
+def _two_sum(a: Value, b: Value) -> tuple[Value, Value]:
+    """Knuth's: the rounded sum, and exactly what the rounding lost."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+def _finite_or_zero(error: Value) -> Value:
+    """An infinite total has an error of NaN, which must not spoil it."""
+    return where(abs(error) < inf, error, 0)
+
+
+def _fold_compensated(total: Value, error: Value) -> tuple[Value, Value]:
+    while total.lanes > 1:
+        halves = range(total.lanes // 2), range(total.lanes // 2, total.lanes)
+        total, lost = _two_sum(total.shuffled(halves[0]), total.shuffled(halves[1]))
+        error = error.shuffled(halves[0]) + error.shuffled(halves[1]) + lost
+    return total[0], error[0]
+
+
+def build_reduce(
+    formula: str, loop: str, source: str, dtype: str, stored: str, group: int, compensated: bool
+) -> Routine:
+    """`group` elements are combined as a tree, in their own precision, before they join a total."""
     combine, seed = _COMBINERS[formula], neutral(formula, dtype)
     loaded = working(source) if source in FLOATS else dtype
-    as_source, as_stored, new_totals = (
-        cast_to(source),
-        cast_to(stored),
-        on_stack(dtype, MOST_COLUMNS + _LANES),
-    )
+    as_source, as_stored = cast_to(source), cast_to(stored)
+    new_totals = on_stack(dtype, _ERRORS * (1 + compensated))
+
+    class Total:
+        """A running total in registers, and if it is compensated, the sum of its rounding errors."""
+
+        def __init__(self, start: Value, error: Value) -> None:
+            self.sum, self.error = Variable(start), Variable(error)
+
+        @classmethod
+        def at(cls, place: Pointer, lanes: int = 0) -> "Total":
+            error = (place + _ERRORS).load(lanes) if compensated else constant(0, dtype, lanes)
+            return cls(place.load(lanes), error)
+
+        def add(self, value: Value) -> None:
+            if compensated:
+                self.sum.value, lost = _two_sum(self.sum.value, value)
+                self.error.value += lost
+            else:
+                self.sum.value = combine(self.sum.value, value)
+
+        def store(self, place: Pointer) -> None:
+            place.store(self.sum.value)
+            if compensated:
+                (place + _ERRORS).store(self.error.value)
 
     def load(x: Pointer, count: Value | None = None) -> Value:
         return convert(x.load(_LANES, count), loaded)
 
-    def add_to(total: Variable, line: Callable[[Value], Value], length: Value) -> None:
-        for turn in repeat(length // _GROUP):
-            a, b, c, d = (line(turn * _GROUP + i) for i in range(_GROUP))
-            total.value = combine(total.value, convert(combine(combine(a, b), combine(c, d)), dtype))
-        for turn in repeat(length % _GROUP):
-            total.value = combine(total.value, convert(line(length - length % _GROUP + turn), dtype))
+    def tree(line: Callable[[Value], Value], first: Value, count: int) -> Value:
+        if count == 1:
+            return line(first)
+        return combine(tree(line, first, count // 2), tree(line, first + count // 2, count // 2))
+
+    def add_to(total: Total, line: Callable[[Value], Value], length: Value) -> None:
+        done = index(0)
+        for size in sorted({group, min(group, 4), 1}, reverse=True):
+            for turn in repeat((length - done) // size):
+                total.add(convert(tree(line, done + turn * size, size), dtype))
+            done = length - length % size
+
+    def add_lanes(total: Total, lanes: Total, length: Value) -> None:
+        if not compensated:
+            return total.add(fold(lanes.sum.value, combine))
+        # A short line loses too little in its lanes to repay their compensation.
+        with either(length >= (_LONG_LINE if group > 1 else 0)) as (long, short):
+            with long:
+                folded, error = _fold_compensated(lanes.sum.value, lanes.error.value)
+                total.add(folded)
+                total.error.value += error
+            with short:
+                total.add(fold(lanes.sum.value, combine))
 
     @traced
     def fold_inner(totals: Any, x: Any, length: Any, step: Any, columns: Any, column_step: Any) -> None:
         for column in repeat(columns):
-            line, total = x + column * column_step, Variable(constant(seed, dtype, _LANES))
+            line = x + column * column_step
+            lanes = Total(constant(seed, dtype, _LANES), constant(0, dtype, _LANES))
             with when(rest := length % _LANES):
                 tail = load(line + (length - rest), rest)
-                total.value = convert(where(first_lanes(rest, _LANES), tail, seed) if seed else tail, dtype)
-            add_to(total, lambda i, line=line: load(line + i * _LANES), length // _LANES)  # type: ignore[misc]
-            totals[column] = combine(totals[column], fold(total.value, combine))
+                tail = where(first_lanes(rest, _LANES), tail, seed) if seed else tail
+                lanes.sum.value = convert(tail, dtype)
+            add_to(lanes, lambda i, line=line: load(line + i * _LANES), length // _LANES)  # type: ignore[misc]
+            total = Total.at(totals + column)
+            add_lanes(total, lanes, length)
+            total.store(totals + column)
 
     @traced
     def fold_outer(totals: Any, x: Any, length: Any, step: Any, columns: Any, column_step: Any) -> None:
         def fold_vector(first: Value, count: Value | None) -> None:
-            total = Variable((totals + first).load(_LANES))
+            total = Total.at(totals + first, _LANES)
             add_to(total, lambda i: load(x + first + i * step, count), length)
-            (totals + first).store(total.value)
+            total.store(totals + first)
 
         for vector in repeat(columns // _LANES):
             fold_vector(vector * _LANES, None)
@@ -72,34 +138,45 @@ def build_reduce(formula: str, loop: str, source: str, dtype: str, stored: str) 
     @traced
     def fold_strided(totals: Any, x: Any, length: Any, step: Any, columns: Any, column_step: Any) -> None:
         for column in repeat(columns):
-            line, total = x + column * column_step, Variable(totals[column])
+            line, total = x + column * column_step, Total.at(totals + column)
             add_to(total, lambda i, line=line: convert(line[i * step], loaded), length)  # type: ignore[misc]
-            totals[column] = total.value
+            total.store(totals + column)
 
     fold_lines = {"inner": fold_inner, "outer": fold_outer, "strided": fold_strided}[loop]
     # Across columns, a few lines at a time keep the reads sequential enough for the prefetcher.
-    lines_at_once = 2**62 if loop == "inner" else 8
+    lines_at_once = 2**62 if loop == "inner" else max(group, 8)
 
     @traced
     def start_totals(totals: Any, columns: Any) -> None:
-        fill_run(totals, columns + _LANES - 1, constant(seed, dtype))
+        for start in (totals, totals + _ERRORS)[: 1 + compensated]:
+            fill_run(start, columns + _LANES - 1, constant(seed, dtype))
 
     @traced
-    def store_totals(totals: Any, out: Any, step: Any, columns: Any, divisor: Any) -> None:
-        def store_all(finish: Callable[[Value], Value]) -> None:
+    def store_totals(totals: Any, out: Any, columns: Any, job: Any) -> None:
+        step, divisor = job.column.out, job.divisor
+
+        def store_all(target: Pointer, finish: Callable[[Total], Value]) -> None:
             in_vectors = where(step.equals(1), columns - columns % _LANES, 0)
             for vector in repeat(in_vectors // _LANES):
-                (out + vector * _LANES).store(finish((totals + vector * _LANES).load(_LANES)))
+                (target + vector * _LANES).store(finish(Total.at(totals + vector * _LANES, _LANES)))
             for column in repeat(columns - in_vectors):
-                out[(in_vectors + column) * step] = finish(totals[in_vectors + column])
+                target[(in_vectors + column) * step] = finish(Total.at(totals + (in_vectors + column)))
+
+        def result(total: Total) -> Value:
+            if not compensated:
+                return total.sum.value
+            return total.sum.value + where(job.errors_at.equals(0), _finite_or_zero(total.error.value), 0)
 
         if formula != "sum" or dtype != "float64":
-            return store_all(lambda total: total)
+            return store_all(out, result)
         with either(divisor.equals(1)) as (summing, averaging):
             with summing:
-                store_all(lambda total: total)
+                store_all(out, result)
             with averaging:
-                store_all(lambda total: total / divisor)
+                store_all(out, lambda total: result(total) / divisor)
+        if compensated:
+            with when(job.errors_at):
+                store_all(out + job.errors_at, lambda total: _finite_or_zero(total.error.value))
 
     def reduce_columns(job: ReduceJob, operands: Operands, start: int, stop: int) -> None:
         counters, offsets, totals = new_counters(), new_offsets(), new_totals()
@@ -124,7 +201,7 @@ def build_reduce(formula: str, loop: str, source: str, dtype: str, stored: str) 
                         fold_lines(totals, x + done * job.line.x, count, job.line.x, columns, job.column.x)
                         done += count
                     advance(job.others, other_counters, other)
-            store_totals(totals, as_stored(operands.out) + offsets.out, job.column.out, columns, job.divisor)
+            store_totals(totals, as_stored(operands.out) + offsets.out, columns, job)
             advance(job.tasks, counters, offsets)
 
     return routine(reduce_columns)

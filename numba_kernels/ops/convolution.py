@@ -1,46 +1,123 @@
 """Convolution and pooling."""
 
-from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from numba_kernels.ops import intake
-from numba_kernels.ops.dispatch import Operator, Trait, arrays
-from numba_kernels.ops.layer import Layer
+from numba_kernels.ops import exact_integers, intake, weight_values
+from numba_kernels.ops.annotations import (
+    ActivationOption,
+    BlockedOut,
+    ConvAlgorithm,
+    Layout1d,
+    Layout2d,
+    Out,
+    Padding,
+    PerAxis,
+)
+from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.dispatch import Deferred, Operator, Trait, arrays
+from numba_kernels.ops.layer import Layer, Shown
+from numba_kernels.ops.out import clean_out
+from numba_kernels.ops.weighted import WeightedOperator
 from shapes import dtypes
-from shapes.conv.rules import check_algorithm, conv_dtype, plan_conv, plan_pool, read_settings
-
-PerAxis = int | Sequence[int]
-Padding = int | str | Sequence[int] | Sequence[Sequence[int]]
+from shapes.conv.rules import check_algorithm, may_choose_winograd, plan_conv, plan_pool, read_settings
+from shapes.conv.wide import conv_dtype
 
 
 def _take_in(op: str, x: Any, weight: Any, bias: Any, residual: Any) -> tuple[Any, ...]:
-    x = intake.as_operand(op, "x", x)
-    if intake.is_weak_weight(weight):
-        dtype = dtypes.floating(intake.dtype_of(x))
-        weight = intake.as_side_operand(op, "weight", weight, dtype)
-        if conv_dtype(intake.dtype_of(x), dtype) != dtype:
-            x = intake.as_side_operand(op, "x", x, dtype)
-    else:
-        weight = intake.as_operand(op, "weight", weight)
-        dtype = conv_dtype(intake.dtype_of(x), intake.dtype_of(weight))
+    x, weak = intake.as_operand(op, "x", x), intake.is_weak_weight(weight)
+    weight, x_type = intake.as_operand(op, "weight", weight), intake.dtype_of(x)
+    weight_type = dtypes.floating(x_type) if weak else intake.dtype_of(weight)
+    if x_type not in dtypes.FLOATS:
+        weight_type = exact_integers.weight_type(x_type, weight, weight_type)
+    dtype = conv_dtype(x_type, weight_type)
     return (
         x,
-        weight,
+        intake.as_side_operand(op, "weight", weight, weight_type),
         intake.as_side_operand(op, "bias", bias, dtype),
         intake.as_side_operand(op, "residual", residual, dtype),
     )
 
 
 _WINDOW = Trait.WINDOW | Trait.BFLOAT16
-_CONV2D = Operator("conv2d", plan_conv, _take_in, traits=_WINDOW | Trait.EPILOGUE)
-_CONV1D = Operator("conv1d", plan_conv, _take_in, {"axes": 1}, traits=_WINDOW | Trait.EPILOGUE)
+_CONV2D = WeightedOperator("conv2d", plan_conv, _take_in, traits=_WINDOW | Trait.EPILOGUE)
+_CONV1D = WeightedOperator("conv1d", plan_conv, _take_in, {"axes": 1}, traits=_WINDOW | Trait.EPILOGUE)
 _MAX_POOL = Operator("max_pool2d", plan_pool, arrays, {"pooling": "max"}, traits=_WINDOW)
 _AVG_POOL = Operator("avg_pool2d", plan_pool, arrays, {"pooling": "sum"}, traits=_WINDOW)
 
 
+def _convolve(operator: Operator, operands: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
+    """Integers always go through the intake, whose choice of type depends on the weight's values."""
+    x = operands[0]
+    kind = type(x)
+    if (kind is ndarray and x.dtype.kind == "f") or (kind is Blocked and x._data.dtype.kind == "f"):
+        return operator(operands, out, options)
+    if any(isinstance(operand, Deferred) for operand in operands):
+        return operator(operands, out, options)
+    name = operator.name
+    x, weight, *_ = clean = _take_in(name, *operands)
+    if x.dtype.kind in "biu" and exact_integers.may_pass_float64(x, weight, operands[1]):
+        plan = operator.plan(clean, clean_out(name, out), options)
+        if plan.result.dtype == "float64":
+            exact_integers.check_sums(name, x, weight)
+            exact_integers.check_result(name, result := operator(clean, None, options))
+            if out is None:
+                return result
+    return operator(clean, out, options)
+
+
+def _needs_exact_zeros(weight: Any, stride: Any, groups: Any) -> bool:
+    """Looks at the values only if "auto" might take Winograd."""
+    if type(weight) is not ndarray:
+        if isinstance(weight, Deferred):
+            return False
+        weight = intake.as_ndarray("conv2d", "weight", weight)
+    if not may_choose_winograd(weight.shape, stride, groups):
+        return False
+    return weight_values.counts_or_averages(intake.as_ndarray("conv2d", "weight", weight))
+
+
+class _WindowOptions(TypedDict, total=False):
+    padding: Padding
+    layout: Layout2d
+
+
+class _ConvOptions(_WindowOptions, total=False):
+    stride: PerAxis
+    dilation: PerAxis
+    groups: int
+    residual: ArrayLike | None
+    activation: ActivationOption
+    algorithm: ConvAlgorithm
+
+
+class _PoolOptions(_WindowOptions, total=False):
+    stride: PerAxis | None
+    ceil_mode: bool
+
+
+@overload
+def conv2d(  # type: ignore[overload-overlap]
+    x: Blocked,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    out: BlockedOut = None,
+    **options: Unpack[_ConvOptions],
+) -> Blocked: ...
+@overload
+def conv2d(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    out: Out = None,
+    **options: Unpack[_ConvOptions],
+) -> np.ndarray: ...
 def conv2d(
     x: ArrayLike,
     weight: ArrayLike,
@@ -51,9 +128,9 @@ def conv2d(
     dilation: PerAxis = 1,
     groups: int = 1,
     residual: ArrayLike | None = None,
-    activation: Any = None,
-    layout: str = "NCHW",
-    algorithm: str = "auto",
+    activation: ActivationOption = None,
+    layout: Layout2d = "NCHW",
+    algorithm: ConvAlgorithm = "auto",
     out: Any = None,
 ) -> Any:
     """activation(cross-correlation of x with weight + bias + residual), in the form that x came in.
@@ -62,9 +139,11 @@ def conv2d(
     (filters, C / groups, kh, kw). `padding` is an int, (h, w), ((top, bottom), (left, right)), "valid" or
     "same". To use one weight many times, make a `Conv2d`, which packs it once.
     """
-    options = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
+    options: dict[str, Any] = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
     options.update(activation=activation, layout=layout, algorithm=algorithm)
-    return _CONV2D((x, weight, bias, residual), out, options)
+    if isinstance(algorithm, str) and algorithm == "auto" and _needs_exact_zeros(weight, stride, groups):
+        options["counts_or_averages"] = True
+    return _convolve(_CONV2D, (x, weight, bias, residual), out, options)
 
 
 def conv1d(
@@ -77,22 +156,27 @@ def conv1d(
     dilation: PerAxis = 1,
     groups: int = 1,
     residual: ArrayLike | None = None,
-    activation: Any = None,
-    layout: str = "NCL",
-    algorithm: str = "auto",
-    out: np.ndarray | None = None,
+    activation: ActivationOption = None,
+    layout: Layout1d = "NCL",
+    algorithm: ConvAlgorithm = "auto",
+    out: Out = None,
 ) -> np.ndarray:
     """`conv2d` along one axis, for layout "NCL" or "NLC". Uneven padding is ((start, end),)."""
-    options = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
+    options: dict[str, Any] = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
     options.update(activation=activation, layout=layout, algorithm=algorithm)
-    return _CONV1D((x, weight, bias, residual), out, options)
+    return _convolve(_CONV1D, (x, weight, bias, residual), out, options)
 
 
 class Conv2d(Layer):
     """`conv2d` with a fixed weight and bias, which are copied, and packed once."""
 
     __module__ = "numba_kernels"
-    _operator = _CONV2D
+    stride: Shown[tuple[int, int]] = Shown()
+    padding: Shown[Padding] = Shown()
+    dilation: Shown[tuple[int, int]] = Shown()
+    groups: Shown[int] = Shown()
+    layout: Shown[Layout2d] = Shown()
+    algorithm: Shown[ConvAlgorithm] = Shown()
 
     def __init__(
         self,
@@ -103,19 +187,54 @@ class Conv2d(Layer):
         padding: Padding = 0,
         dilation: PerAxis = 1,
         groups: int = 1,
-        activation: Any = None,
-        layout: str = "NCHW",
-        algorithm: str = "auto",
+        activation: ActivationOption = None,
+        layout: Layout2d = "NCHW",
+        algorithm: ConvAlgorithm = "auto",
     ) -> None:
         shape, bias_shape = self._hold(weight, bias)
-        options = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
+        options: dict[str, Any] = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
         options.update(activation=activation, layout=layout, algorithm=algorithm)
         settings = read_settings("Conv2d", 2, shape, bias_shape, **options)
         least_dtype = "float32" if self._weight.weak else conv_dtype("float32", intake.dtype_of(self._weight))
         check_algorithm("Conv2d", shape, settings, least_dtype)
         self._options = {**vars(settings), "activation": settings.activation.as_option()}
 
+    @cached_property
+    def _call_options(self) -> dict[str, Any]:
+        options, weight = self._options, self._weight
+        free = options["algorithm"] == "auto" and may_choose_winograd(
+            weight.shape, options["stride"], options["groups"]
+        )
+        return {**options, "counts_or_averages": True} if free and weight.counts_or_averages else options
 
+    @overload
+    def __call__(
+        self, x: Blocked, *, residual: ArrayLike | None = None, out: BlockedOut = None
+    ) -> Blocked: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, x: ArrayLike, *, residual: ArrayLike | None = None, out: Out = None) -> np.ndarray: ...
+    def __call__(self, x: ArrayLike, *, residual: ArrayLike | None = None, out: Any = None) -> Any:
+        return _convolve(_CONV2D, (x, self._weight, self._bias, residual), out, self._call_options)
+
+
+@overload
+def max_pool2d(  # type: ignore[overload-overlap]
+    x: Blocked,
+    kernel_size: PerAxis,
+    *,
+    dilation: PerAxis = 1,
+    out: BlockedOut = None,
+    **options: Unpack[_PoolOptions],
+) -> Blocked: ...
+@overload
+def max_pool2d(
+    x: ArrayLike,
+    kernel_size: PerAxis,
+    *,
+    dilation: PerAxis = 1,
+    out: Out = None,
+    **options: Unpack[_PoolOptions],
+) -> np.ndarray: ...
 def max_pool2d(
     x: ArrayLike,
     kernel_size: PerAxis,
@@ -124,7 +243,7 @@ def max_pool2d(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
-    layout: str = "NCHW",
+    layout: Layout2d = "NCHW",
     out: Any = None,
 ) -> Any:
     """The largest element, or NaN, of each window. Padding never wins; `stride` defaults to `kernel_size`."""
@@ -134,6 +253,24 @@ def max_pool2d(
     return _MAX_POOL((x,), out, {**options, "dilation": dilation})
 
 
+@overload
+def avg_pool2d(  # type: ignore[overload-overlap]
+    x: Blocked,
+    kernel_size: PerAxis,
+    *,
+    count_include_pad: bool = True,
+    out: BlockedOut = None,
+    **options: Unpack[_PoolOptions],
+) -> Blocked: ...
+@overload
+def avg_pool2d(
+    x: ArrayLike,
+    kernel_size: PerAxis,
+    *,
+    count_include_pad: bool = True,
+    out: Out = None,
+    **options: Unpack[_PoolOptions],
+) -> np.ndarray: ...
 def avg_pool2d(
     x: ArrayLike,
     kernel_size: PerAxis,
@@ -142,7 +279,7 @@ def avg_pool2d(
     padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    layout: str = "NCHW",
+    layout: Layout2d = "NCHW",
     out: Any = None,
 ) -> Any:
     """The mean of each window. What `ceil_mode` lets a window overhang is not padding, and never counts."""

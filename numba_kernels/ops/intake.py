@@ -100,6 +100,12 @@ def is_weak_weight(value: Any) -> bool:
     return value.weak if type(value) is Weights else isinstance(value, list | tuple)
 
 
+def is_stand_in(operand: Operand) -> bool:
+    """Whether it may be the one broadcast zero that a trace passes for an array whose values are unknown."""
+    array = operand._data if isinstance(operand, Blocked) else operand
+    return isinstance(array, np.ndarray) and not any(array.strides) and not array.flat[:1].any()
+
+
 def as_side_operand(op: str, name: str, value: Any, dtype: str) -> Operand | None:
     """An operand that takes the result's type, and never widens it."""
     if value is None:

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_kernels.ops import intake
+from numba_kernels.ops.annotations import ActivationOption, Out
 from numba_kernels.ops.dispatch import Operator, Trait
 from numba_kernels.ops.explain import EXPLAINERS
 from numba_kernels.ops.layer import Layer
+from numba_kernels.ops.weighted import WeightedOperator
 from shapes import dtypes
 from shapes.activation import read_activation
 from shapes.matmul.rules import check_linear, plan_linear, plan_matmul, plan_matmul_grad
@@ -43,8 +45,8 @@ def _take_in_grad(op: str, a: Any, b: Any, grad: Any) -> tuple[Any, ...]:
     return a, b, intake.as_operand(op, "grad", grad)
 
 
-_MATMUL = Operator("matmul", plan_matmul, _take_in, traits=Trait.EPILOGUE | Trait.BFLOAT16)
-_LINEAR = Operator("Linear", plan_linear, _take_in_linear)
+_MATMUL = WeightedOperator("matmul", plan_matmul, _take_in, traits=Trait.EPILOGUE | Trait.BFLOAT16)
+_LINEAR = WeightedOperator("Linear", plan_linear, _take_in_linear)
 _GRADS = [Operator("matmul_grad", plan_matmul_grad, _take_in_grad, {"of": of}, f" of {of}") for of in "ab"]
 
 
@@ -57,8 +59,8 @@ def matmul(
     alpha: float = 1.0,
     bias: ArrayLike | None = None,
     residual: ArrayLike | None = None,
-    activation: Any = None,
-    out: np.ndarray | None = None,
+    activation: ActivationOption = None,
+    out: Out = None,
 ) -> np.ndarray:
     """activation(alpha * a @ b + bias + residual), by NumPy's rules for 1-D operands and batch axes."""
     options = {
@@ -100,8 +102,12 @@ class Linear(Layer):
     """activation(x @ weight.T + bias + residual). `weight` is (out, in); it is copied, and packed once."""
 
     __module__ = "numba_kernels"
-    _operator = _LINEAR
 
-    def __init__(self, weight: ArrayLike, bias: ArrayLike | None = None, *, activation: Any = None) -> None:
+    def __init__(
+        self, weight: ArrayLike, bias: ArrayLike | None = None, *, activation: ActivationOption = None
+    ) -> None:
         check_linear("Linear", *self._hold(weight, bias))
         self._options = {"activation": read_activation("Linear", activation).as_option()}
+
+    def __call__(self, x: ArrayLike, *, residual: ArrayLike | None = None, out: Out = None) -> np.ndarray:
+        return _LINEAR((x, self._weight, self._bias, residual), out, self._options)

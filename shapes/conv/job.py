@@ -112,6 +112,12 @@ def taps_innermost(problem: Problem) -> bool:
     return problem.group_channels <= min(FEW_CHANNELS, problem.width.kernel)
 
 
+def channel_chunk(problem: Problem, target: Target) -> int:
+    """A chunk of one pass's weights should about fit L1 while the tiles of a box use it."""
+    in_l1 = target.l1_bytes // (problem.taps * BLOCK * 4) + BLOCK // 2
+    return even_chunk(problem.group_channels, in_l1, BLOCK)
+
+
 def _output_axes(problem: Problem, boxes: Boxes, stage_filters: int) -> tuple[list[Axis], Columns, Delivery]:
     out = problem.out
     axes = axes_of(out.shape, bias=problem.bias, residual=problem.residual, out=out)
@@ -144,9 +150,7 @@ def window_job(
         )
     )
     depth = problem.group_channels
-    # A chunk of one pass's weights should about fit L1 while the tiles of a box use it.
-    in_l1 = target.l1_bytes // (problem.taps * BLOCK * 4) + BLOCK // 2
-    chunk = depth if dot else even_chunk(depth, in_l1, BLOCK)
+    chunk = depth if dot else channel_chunk(problem, target)
     order = TAPS_INNERMOST if taps_innermost(problem) else CHANNELS_INNERMOST
     regions_at = round_up(boxes.pixels * ROW_BYTES, LINE_BYTES)
     regions = min(boxes.pixels, len(height.bands) * len(width.bands))

@@ -20,6 +20,7 @@ from shapes.tiling import ROW_BYTES, Columns, Epilogue, TileKind, lanewise_tile,
 from shapes.view import View
 
 _MOST_COLUMNS = 512
+_DEEP_WINDOW = 4096
 # Zen 3, in cycles.
 _UNALIGNED_SLOWDOWN = 1.9
 _VECTOR_CYCLES = 6
@@ -82,6 +83,8 @@ def best_scheme(problem: Problem, target: Target) -> Scheme | None:
     dtype = dtypes.working(problem.out.dtype)
     kind = lanewise_tile(target, problem.pooling or "scaled", dtype, problem.out.dtype, problem.taps)
     height, width, channels = problem.height, problem.width, problem.group_channels
+    if not problem.pooling and channels * problem.taps > _DEEP_WINDOW:
+        kind = replace(kind, banks=True)
     columns = min(even_chunk(width.outputs, _MOST_COLUMNS, BLOCK), width.outputs)
     copies, least_rows, staged = _stage_shape(problem, 1, columns)
     row_bytes = max(channels, 1) * copies * staged * dtypes.ITEM_BYTES[dtype]

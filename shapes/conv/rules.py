@@ -1,12 +1,14 @@
 """Shapes, types and options of convolution and pooling."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from shapes import dtypes, options
 from shapes.activation import Activation, read_activation
 from shapes.broadcast import check_broadcasts_to
-from shapes.conv import winograd
+from shapes.conv import wide, winograd
+from shapes.conv.advice import channel_advice
 from shapes.conv.choose import emit_convolution
 from shapes.conv.geometry import Padding, Window, make_windows, per_axis, read_padding
 from shapes.conv.problem import Form, Problem, read_layout, result_of
@@ -77,17 +79,38 @@ def check_algorithm(op: str, weight: Shape, settings: Settings, dtype: str) -> N
         raise ValueError(f'{op}: algorithm="winograd" needs {reason}. Use "auto" or "direct".')
 
 
-def _check_channels(op: str, x: View, form: Form, weight: Shape, settings: Settings) -> None:
+def may_choose_winograd(weight: Shape, stride: Any, groups: Any) -> bool:
+    """A quick test of unchecked options, which is false only if "auto" is sure to stay direct."""
+    if weight[2:] != (3, 3) or weight[0] < winograd.FEWEST_CHANNELS or weight[1] < winograd.FEWEST_CHANNELS:
+        return False
+    step = stride[0] if type(stride) is tuple and stride else stride
+    return not ((type(step) is int and step > 1) or (type(groups) is int and groups > 1))
+
+
+def _check_channels(
+    op: str, x: View, form: Form, weight: Shape, bias: View | None, settings: Settings
+) -> None:
     axis, needed = form.channel_axis, weight[1] * settings.groups
     if x.shape[axis] == needed:
         return
-    mend = ""
-    last = axis == x.rank - 1
-    if not x.blocked and x.shape[1 - len(weight) if last else -1] == needed:
-        other = {"NCHW": "NHWC", "NHWC": "NCHW", "NCL": "NLC", "NLC": "NCL"}[settings.layout]
-        mend = f' x looks like {other}: pass layout="{other}".'
-    elif weight[1] and x.shape[axis] % weight[1] == 0 and x.shape[axis]:
-        mend = f" For a grouped convolution, pass groups={x.shape[axis] // weight[1]}."
+
+    def fits(image: Shape) -> bool:
+        try:
+            make_windows(op, image, weight[2:], settings.stride, settings.dilation, settings.padding)
+        except ShapeError:
+            return False
+        return True
+
+    mend = channel_advice(
+        x.shape,
+        weight,
+        "NCHW" if x.blocked and len(weight) == 4 else settings.layout,
+        settings.groups,
+        fits=fits,
+        may_change_layout=not x.blocked,
+        may_group=settings.algorithm != "winograd",
+        may_add_filters=not bias or bias.size == 1,
+    )
     grouped = f" in {settings.groups} groups" if settings.groups > 1 else ""
     raise ShapeError(
         f"{op}: x has {x.shape[axis]} channels (shape {x.shape}, axis {axis}) "
@@ -95,8 +118,10 @@ def _check_channels(op: str, x: View, form: Form, weight: Shape, settings: Setti
     )
 
 
-def conv_dtype(x: str, weight: str) -> str:
-    return dtypes.floating(dtypes.promote(x, weight))
+def _result_dtype(draft: Draft, x: View, summed: str, algorithm: str = "auto") -> str:
+    """Integers that are summed in float64 still give float32, rounded once, to a call that asks for it."""
+    asks = algorithm == "winograd" or (draft.out is not None and draft.out.dtype == "float32")
+    return "float32" if asks and summed == "float64" and x.dtype not in dtypes.FLOATS else summed
 
 
 def plan_conv(
@@ -108,14 +133,19 @@ def plan_conv(
     *,
     axes: int = 2,
     blocked: bool | None = None,
+    counts_or_averages: bool = False,
     **given: Any,
 ) -> None:
-    """`bias` and `residual` must have the result's type."""
+    """`bias` and `residual` must have the type of the sums.
+
+    `counts_or_averages` says that the weights are all of one sign or all whole, so that zeros must be exact.
+    """
     op = draft.op
     settings = read_settings(op, axes, weight.shape, bias.shape if bias else None, **given)
     form = Form.of(op, x, settings.layout)
-    _check_channels(op, x, form, weight.shape, settings)
-    dtype = conv_dtype(x.dtype, weight.dtype)
+    _check_channels(op, x, form, weight.shape, bias, settings)
+    summed = wide.conv_dtype(x.dtype, weight.dtype)
+    dtype = _result_dtype(draft, x, summed, settings.algorithm)
     check_algorithm(op, weight.shape, settings, dtype)
     x, weight = form.to_nchw(x), plain(draft, weight)
     kernel = weight.shape[2:]
@@ -132,10 +162,26 @@ def plan_conv(
     bias = bias and bias.with_axis(bias.rank, 2).broadcast_to(out.shape)
     height, width = windows
     problem = Problem(x, out, height, width, settings.groups, weight, bias, residual, settings.activation)
+    algorithm = settings.algorithm
+    must_be_exact = counts_or_averages or not {x.dtype, weight.dtype} <= set(dtypes.FLOATS)
     if not x.size:
-        return emit_convolution(draft, _with_one_zero_channel(draft, problem))
-    can_winograd = not winograd.obstacle(kernel, settings.stride, settings.dilation, settings.groups, dtype)
-    emit_convolution(draft, problem, settings.algorithm if can_winograd else "direct")
+        problem, algorithm = _with_one_zero_channel(draft, problem), "direct"
+    elif winograd.obstacle(kernel, settings.stride, settings.dilation, settings.groups, summed):
+        algorithm = "direct"
+    elif algorithm == "auto" and must_be_exact and min(weight.shape[:2]) >= winograd.FEWEST_CHANNELS:
+        algorithm = "direct"
+        draft.note('"auto" stays direct: integers, and weights of one sign or all whole, need exact sums')
+    emit: wide.Emit = partial(emit_convolution, algorithm=algorithm)
+    if problem.x.dtype in ("int64", "uint64") and weight.dtype not in dtypes.FLOATS:
+        emit = partial(wide.emit_in_halves, emit=emit)
+    _emit_summed_in(draft, problem, summed, emit)
+
+
+def _emit_summed_in(draft: Draft, problem: Problem, summed: str, emit: wide.Emit) -> None:
+    if summed == problem.out.dtype:
+        return emit(draft, problem)
+    wide.emit_in_float64(draft, problem, emit)
+    draft.note("float32 would lose digits of these integers, so they are summed directly, in float64")
 
 
 def _with_one_zero_channel(draft: Draft, problem: Problem) -> Problem:
@@ -180,17 +226,9 @@ def plan_pool(
     )
     if padding != "same" and not any_padding and any(max(w.before, w.after) > w.kernel // 2 for w in windows):
         raise ShapeError(f"{op}: padding {padding} must be at most half of kernel_size {kernel}.")
-    out = result_of(
-        draft,
-        form,
-        x,
-        x.shape[1],
-        windows,
-        x.dtype if pooling == "max" else dtypes.floating(x.dtype),
-        blocked,
-    )
+    summed = x.dtype if pooling == "max" else wide.floating(x.dtype)
+    out = result_of(draft, form, x, x.shape[1], windows, _result_dtype(draft, x, summed), blocked)
     if draft.needs_kernel:
         height, width = windows
-        emit_convolution(
-            draft, Problem(x, out, height, width, x.shape[1], pooling=pooling, count_padding=count_padding)
-        )
+        problem = Problem(x, out, height, width, x.shape[1], pooling=pooling, count_padding=count_padding)
+        _emit_summed_in(draft, problem, summed, emit_convolution)

@@ -113,7 +113,8 @@ def test_a_vector_residual_adds_along_the_width():
     [
         ("u1", "f4", "f4"),
         ("u1", "i1", "f4"),
-        ("i8", "i8", "f4"),
+        ("i2", "i8", "f4"),
+        ("i8", "i8", "f8"),
         ("f4", "f8", "f8"),
         ("f8", "f4", "f8"),
         ("f2", "f4", "f4"),
