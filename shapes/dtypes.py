@@ -1,6 +1,6 @@
 """Element types, by their NumPy names, and the rules that combine them."""
 
-from functools import reduce
+from functools import lru_cache, reduce
 from math import inf
 
 SIGNED = ("int8", "int16", "int32", "int64")
@@ -32,6 +32,7 @@ def _promote_pair(a: str, b: str) -> str:
     return "float64" if width > 8 else f"int{8 * width}"
 
 
+@lru_cache(maxsize=1024)
 def promote(*dtypes: str) -> str:
     """The type that NumPy's arithmetic gives to arrays of these types."""
     return reduce(_promote_pair, sorted(dtypes, key=lambda dtype: dtype not in FLOATS))

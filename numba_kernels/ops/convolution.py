@@ -23,9 +23,11 @@ from numba_kernels.ops.dispatch import Deferred, Operator, Trait, arrays
 from numba_kernels.ops.layer import Layer, Shown
 from numba_kernels.ops.out import clean_out
 from numba_kernels.ops.weighted import WeightedOperator
+from numba_kernels.ops.weights import Weights
 from shapes import dtypes
 from shapes.conv.rules import check_algorithm, may_choose_winograd, plan_conv, plan_pool, read_settings
 from shapes.conv.wide import conv_dtype
+from shapes.conv.winograd import FEWEST_CHANNELS
 
 
 def _take_in(op: str, x: Any, weight: Any, bias: Any, residual: Any) -> tuple[Any, ...]:
@@ -50,11 +52,20 @@ _MAX_POOL = Operator("max_pool2d", plan_pool, arrays, {"pooling": "max"}, traits
 _AVG_POOL = Operator("avg_pool2d", plan_pool, arrays, {"pooling": "sum"}, traits=_WINDOW)
 
 
+def _is_fractional(weight: Any) -> bool:
+    """Whether that is plain at a glance."""
+    if type(weight) is Weights:
+        return weight.whole_gain is None
+    return (
+        type(weight) is ndarray and weight.dtype.kind == "f" and weight_values.starts_with_a_fraction(weight)
+    )
+
+
 def _convolve(operator: Operator, operands: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
-    """Integers always go through the intake, whose choice of type depends on the weight's values."""
+    """A cached call skips the intake, so it is no use where the type depends on the weight's values."""
     x = operands[0]
     kind = type(x)
-    if (kind is ndarray and x.dtype.kind == "f") or (kind is Blocked and x._data.dtype.kind == "f"):
+    if (kind is ndarray or kind is Blocked) and (x.dtype.kind not in "biu" or _is_fractional(operands[1])):
         return operator(operands, out, options)
     if any(isinstance(operand, Deferred) for operand in operands):
         return operator(operands, out, options)
@@ -73,7 +84,7 @@ def _convolve(operator: Operator, operands: tuple[Any, ...], out: Any, options: 
 def _needs_exact_zeros(weight: Any, stride: Any, groups: Any) -> bool:
     """Looks at the values only if "auto" might take Winograd."""
     if type(weight) is not ndarray:
-        if isinstance(weight, Deferred):
+        if isinstance(weight, Deferred) or (isinstance(weight, list) and len(weight) < FEWEST_CHANNELS):
             return False
         weight = intake.as_ndarray("conv2d", "weight", weight)
     if not may_choose_winograd(weight.shape, stride, groups):
@@ -101,7 +112,7 @@ class _PoolOptions(_WindowOptions, total=False):
 
 
 @overload
-def conv2d(  # type: ignore[overload-overlap]
+def conv2d(
     x: Blocked,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
@@ -210,7 +221,7 @@ class Conv2d(Layer):
     @overload
     def __call__(
         self, x: Blocked, *, residual: ArrayLike | None = None, out: BlockedOut = None
-    ) -> Blocked: ...  # type: ignore[overload-overlap]
+    ) -> Blocked: ...
     @overload
     def __call__(self, x: ArrayLike, *, residual: ArrayLike | None = None, out: Out = None) -> np.ndarray: ...
     def __call__(self, x: ArrayLike, *, residual: ArrayLike | None = None, out: Any = None) -> Any:
@@ -218,7 +229,7 @@ class Conv2d(Layer):
 
 
 @overload
-def max_pool2d(  # type: ignore[overload-overlap]
+def max_pool2d(
     x: Blocked,
     kernel_size: PerAxis,
     *,
@@ -254,7 +265,7 @@ def max_pool2d(
 
 
 @overload
-def avg_pool2d(  # type: ignore[overload-overlap]
+def avg_pool2d(
     x: Blocked,
     kernel_size: PerAxis,
     *,

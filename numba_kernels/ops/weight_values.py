@@ -2,11 +2,11 @@
 
 import numpy as np
 
-_SAMPLE = 12
+_SAMPLE = 32
 _SCANNED_AT_ONCE = 2**16
 # A weight this near the subnormals gives them in its products, and in Winograd's transform of it.
 _NEARLY_SUBNORMAL = 2.0**14
-_RANGES = {"bfloat16": np.float32, "float32": np.float32, "float64": np.float64}
+_RANGES = {"bfloat16": "float32", "float32": "float32", "float64": "float64"}
 """The type that has each one's exponents. A subnormal float16 is normal once it is widened."""
 
 
@@ -14,16 +14,17 @@ def _is_whole(array: np.ndarray) -> bool:
     return array.dtype.kind in "biu" or bool((np.trunc(array) == array).all())
 
 
-def _starts_with_a_fraction(array: np.ndarray) -> bool:
+def starts_with_a_fraction(array: np.ndarray) -> bool:
     return array.size > 0 and array.item(0) % 1 != 0
 
 
 def counts_or_averages(array: np.ndarray) -> bool:
     """Whether all are of one sign, or all whole. The first few of a trained layer show that they are not."""
-    if _starts_with_a_fraction(array):
-        sample = array.flat[:_SAMPLE].tolist()
-        if min(sample) < 0 < max(sample):
-            return False
+    if starts_with_a_fraction(array):
+        first = array.item(0)
+        for i in range(1, min(array.size, _SAMPLE)):
+            if array.item(i) * first < 0:
+                return False
     with np.errstate(invalid="ignore"):
         # The first filter next, since a pruned layer may start with zeros.
         return all(
@@ -34,7 +35,7 @@ def counts_or_averages(array: np.ndarray) -> bool:
 
 def whole_gain(array: np.ndarray) -> float | None:
     """The largest sum of one filter's magnitudes, or None unless all the weights are whole numbers."""
-    if _starts_with_a_fraction(array) or not _is_whole(array):
+    if starts_with_a_fraction(array) or not _is_whole(array):
         return None
     with np.errstate(over="ignore"):
         sums = np.abs(array.astype(np.float64)).sum(axis=tuple(range(1, array.ndim)))

@@ -22,10 +22,13 @@ class _Forms:
         self.array.flags.writeable = False
         self.derived: dict[Hashable, _Forms] = {}
         self.packed: dict[str, np.ndarray] = {}
+        self._cleared: np.ndarray | None = None
 
-    @cached_property
     def cleared(self) -> np.ndarray:
-        return weight_values.without_subnormals(self.array)
+        """No cached_property, since on Python 3.11 a fork could find its lock held during the scan."""
+        if self._cleared is None:
+            self._cleared = weight_values.without_subnormals(self.array)
+        return self._cleared
 
     @cached_property
     def counts_or_averages(self) -> bool:
@@ -72,10 +75,10 @@ class Weights:
         """Without negligible subnormals. A program of no phases leaves the layout as it is."""
         forms = self._forms
         if not program.phases:
-            return forms.cleared
+            return forms.cleared()
         packed = forms.packed.get(name)
         if packed is None:
-            packed = _remember(forms.packed, name, run_packing(program, forms.cleared))
+            packed = _remember(forms.packed, name, run_packing(program, forms.cleared()))
         return packed
 
     def derived(self, key: Hashable, make: Callable[[np.ndarray], np.ndarray]) -> "Weights":

@@ -20,7 +20,7 @@ from shapes.view import View
 # A float32 total that takes n additions is off by about 4e-8 * sqrt(n) of the largest output.
 _MOST_ADDITIONS = 8192
 # Winograd's transforms magnify that, and its products add all the channels to one total.
-_MOST_WINOGRAD_CHANNELS = 2048
+_MOST_WINOGRAD_CHANNELS = 16384
 _FEWEST_PRODUCTS_A_CHUNK = 6
 _PANEL_CYCLES = 0.3
 FEWEST_BLOCKED_CHANNELS = 8
