@@ -106,6 +106,18 @@ def test_negligible_weights_of_a_product_are_cleared(rows):
         assert_close(actual, (x.astype("f8") @ weight.T).astype("f4"), 1e-5)
 
 
+def test_negligible_weights_of_a_model_are_cleared():
+    pytest.importorskip("onnx")
+    from tests.onnx.models import load, node
+
+    rng = np.random.default_rng(0)
+    x, weight = normal(rng, (1, 32, 8, 8)), normal(rng, SHAPE)
+    weight[::10] *= 1e-40
+    (actual,) = load([node("Conv", "x,w")], x.shape, w=weight).run(None, {"x": x})
+    assert not actual[:, ::10].any()
+    assert_close(actual, reference.conv2d(x, weight).astype("f4"), 5e-5)
+
+
 def test_weights_that_are_all_tiny_are_kept():
     rng = np.random.default_rng(0)
     x, weight = normal(rng, (1, 4, 6, 6)) * 1e20, normal(rng, (4, 4, 3, 3)) * 1e-40
