@@ -89,7 +89,9 @@ def _needs_exact_zeros(weight: Any, stride: Any, groups: Any) -> bool:
         weight = intake.as_ndarray("conv2d", "weight", weight)
     if not may_choose_winograd(weight.shape, stride, groups):
         return False
-    return weight_values.counts_or_averages(intake.as_ndarray("conv2d", "weight", weight))
+    if weight.dtype not in intake.TYPE_NAMES:
+        intake.type_name("conv2d", "weight", weight.dtype)
+    return weight_values.counts_or_averages(weight)
 
 
 class _WindowOptions(TypedDict, total=False):

@@ -1,5 +1,6 @@
 """Keeps the convolution of integers exact: the type that its weight needs, and the limit of float64."""
 
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -14,6 +15,7 @@ from shapes.conv.wide import HALF_WORD, conv_dtype
 _EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 2**24, 2**53
 
 
+@cache
 def _largest_of_type(dtype: str) -> int:
     return max(map(abs, dtypes.integer_range(dtype)))
 
@@ -48,6 +50,8 @@ def _largest(operand: Any) -> float:
 
 def may_pass_float64(x: intake.Operand, weight: intake.Operand, given_weight: Any) -> bool:
     """Whether a sum might be too large to be exact. Weights that were given as floats accept rounding."""
+    if conv_dtype(intake.dtype_of(x), intake.dtype_of(weight)) != "float64":
+        return False
     given = given_weight if isinstance(given_weight, Weights) else np.asarray(given_weight)
     gain = int(_whole_gain(weight) or 0) if given.dtype.kind in "biu" else 0
     if gain * _largest_of_type(intake.dtype_of(x)) <= _EXACT_IN_FLOAT64:

@@ -3,6 +3,8 @@
 import numpy as np
 
 _SAMPLE = 32
+# So few are summed sooner by Python than by NumPy.
+_FEW = 128
 _SCANNED_AT_ONCE = 2**16
 # A weight this near the subnormals gives them in its products, and in Winograd's transform of it.
 _NEARLY_SUBNORMAL = 2.0**14
@@ -37,9 +39,11 @@ def whole_gain(array: np.ndarray) -> float | None:
     """The largest sum of one filter's magnitudes, or None unless all the weights are whole numbers."""
     if starts_with_a_fraction(array) or not _is_whole(array):
         return None
-    with np.errstate(over="ignore"):
-        sums = np.abs(array.astype(np.float64)).sum(axis=tuple(range(1, array.ndim)))
-    gain = float(sums.max(initial=0))
+    if 0 < array.size <= _FEW and array.ndim:
+        gain = max(sum(map(abs, weights)) for weights in array.reshape(len(array), -1).tolist())
+    else:
+        with np.errstate(over="ignore"):
+            gain = float(np.abs(array.astype(np.float64)).sum(tuple(range(1, array.ndim))).max(initial=0))
     return gain if gain < np.inf else None
 
 
