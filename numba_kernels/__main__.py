@@ -43,6 +43,12 @@ def _add_model_arguments(command: argparse.ArgumentParser, optional: bool) -> No
         help="in the model's order or by name; the rest are random",
     )
     command.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
+    command.add_argument(
+        "--algorithm",
+        choices=("auto", "direct"),
+        default="auto",
+        help="of convolutions; direct rules out Winograd",
+    )
     command.add_argument("--threads", type=_positive, help="default: all that Numba has")
     command.add_argument(
         "--size",
@@ -59,7 +65,9 @@ def _run_command(given: argparse.Namespace) -> None:
         return print(warm_up.fill_cache(None))
     from numba_kernels.onnx.trial import first_run
 
-    model, feed = first_run(given.model, given.inputs, given.precision, given.threads, dict(given.size))
+    model, feed = first_run(
+        given.model, given.inputs, given.precision, given.algorithm, given.threads, dict(given.size)
+    )
     for port in model.inputs:
         print(f"{port.name}: {feed[port.name].dtype}{feed[port.name].shape}")
     print(model.profile(**feed) if given.command == "profile" else warm_up.fill_cache(model.graph(**feed)))

@@ -2,18 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
-from numba_kernels.graph.compiled import Precision
+from numba_kernels.graph.compiled import Algorithm, Precision
 
 if TYPE_CHECKING:
     from numba_kernels.onnx.model import Model
 
 
-def load_onnx(model: Any, precision: Precision = "float32") -> "Model":
+def load_onnx(model: Any, precision: Precision = "float32", algorithm: Algorithm = "auto") -> "Model":
     """Load an ONNX model from a path, bytes or a ModelProto. It needs the `onnx` package.
 
-    Whatever is unsupported in the model is listed in one NotImplementedError.
+    Whatever is unsupported in the model is listed in one NotImplementedError. With algorithm="direct", no
+    convolution uses Winograd.
     """
     from numba_kernels.onnx.model import Model
     from numba_kernels.onnx.reading import read_model
 
-    return Model(*read_model(model), precision)
+    return Model(read_model(model), precision, algorithm)

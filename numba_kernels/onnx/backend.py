@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx.backend.base import BackendRep, namedtupledict
 
-from numba_kernels.graph.compiled import Precision
+from numba_kernels.graph.compiled import Algorithm, Precision
 from numba_kernels.onnx import load_onnx
 from numba_kernels.onnx.model import Model
 
@@ -31,12 +31,17 @@ def supports_device(device: str) -> bool:
 
 
 def prepare(
-    model: Any, device: str = "CPU", *, precision: Precision = "float32", **kwargs: Any
+    model: Any,
+    device: str = "CPU",
+    *,
+    precision: Precision = "float32",
+    algorithm: Algorithm = "auto",
+    **kwargs: Any,
 ) -> BackendRep:
     """Other keywords are the test runner's own, such as its tolerances."""
     if not supports_device(device):
         raise ValueError(f"prepare: the only device is 'CPU', not {device!r}.")
-    return _Prepared(load_onnx(model, precision))
+    return _Prepared(load_onnx(model, precision, algorithm))
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

@@ -1,54 +1,43 @@
 """A loaded model: a compiled function that walks the model's nodes."""
 
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
-from numba_kernels.graph.compiled import Compiled, Precision
+from numba_kernels.graph.compiled import Algorithm, Compiled, Precision
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.profile import Profile
 from numba_kernels.graph.tracer import Fixed
-from numba_kernels.onnx.nodes import Binder, BoundNode, Port, fixed_values
-from numba_kernels.onnx.values import Context, context, is_known
-from numba_kernels.ops import intake
+from numba_kernels.onnx.description import ModelMetadata, NodeArg, metadata, node_arg
+from numba_kernels.onnx.nodes import Binder, fixed_values
+from numba_kernels.onnx.ports import Port, checked
+from numba_kernels.onnx.reading import Contents, read_model
+from numba_kernels.onnx.values import widened
+from numba_kernels.onnx.walk import Walk
 from numba_kernels.ops.stored import opened, stamped
 from numba_kernels.ops.weights import Weights
-from shapes import ShapeError
 
 
-def _convert(node: BoundNode, inputs: list[Any]) -> Sequence[Any]:
-    try:
-        results = node.converter.function(*inputs, **node.attributes)
-    except NotImplementedError as error:
-        raise NotImplementedError(f"{node.label}: {error}") from None
-    except (ValueError, TypeError, IndexError) as error:
-        raise (ShapeError if isinstance(error, ShapeError) else ValueError)(
-            f"{node.label}: {error}"
-        ) from error
-    results = results if isinstance(results, list | tuple) else [results]
-    if len(results) < len(node.outputs):
-        raise ValueError(f"{node.label}: it has {len(node.outputs)} outputs, but gives {len(results)}.")
-    return results
+def _as_weights(arrays: dict[str, np.ndarray], *, widen: bool) -> dict[str, Weights]:
+    """It empties `arrays` as it goes, so that no more than one is held twice."""
+    take = arrays.pop
+    return {name: Weights(widened(take(name)) if widen else take(name)) for name in list(arrays)}
 
 
-def _checked(port: Port, value: Any) -> np.ndarray:
-    """As the type that the model declares, if the values mean the same in it."""
-    name = f"input {port.name!r}"
-    array = intake.as_array("model", name, value)
-    if port.shape is not None:
-        sizes = zip(port.shape, array.shape, strict=False)
-        if array.ndim != len(port.shape) or any(isinstance(want, int) and want != got for want, got in sizes):
-            raise ShapeError(f"model: {name} has shape {array.shape}, but the model takes {port.shape}.")
-    if port.dtype is None:
-        return array
-    try:
-        return np.asarray(intake.as_side_operand("model", name, array, intake.TYPE_NAMES[port.dtype]))
-    except TypeError:
-        raise ValueError(
-            f"model: {name} holds {array.dtype} values that its type, {port.dtype}, cannot."
-        ) from None
+def _arrays(held: dict[str, Weights]) -> dict[str, np.ndarray]:
+    return {name: weights.array for name, weights in held.items()}
+
+
+def _compile(walk: Walk, precision: Precision, algorithm: Algorithm, sizes_vary: bool) -> Compiled:
+    def model(*arguments: Any) -> Any:
+        return walk(itself._share, *arguments)
+
+    compiled = Compiled(model, precision, algorithm, sizes_vary=sizes_vary)
+    # With a strong reference, only the cycle collector could free the weights.
+    itself = weakref.proxy(compiled)
+    return compiled
 
 
 class Model:
@@ -57,71 +46,59 @@ class Model:
     `inputs` and `outputs` list the name, shape and dtype of each. It is safe to call from several threads.
     """
 
-    def __init__(
-        self, structure: onnx.ModelProto, arrays: dict[str, np.ndarray], precision: Precision
-    ) -> None:
-        binder = Binder(structure, arrays)
+    def __init__(self, contents: Contents, precision: Precision, algorithm: Algorithm) -> None:
+        self._structure, self._precision, self._algorithm = contents.structure, precision, algorithm
+        self._attribute_tensors = _as_weights(contents.attribute_arrays, widen=False)
+        self._stored_types = {name: array.dtype for name, array in contents.arrays.items()}
+        self._initializers = _as_weights(contents.arrays, widen=True)
+        binder = Binder(self._structure, _arrays(self._initializers), _arrays(self._attribute_tensors))
         self.inputs: list[Port] = binder.inputs
         self.outputs: list[Port] = binder.outputs
-        self._structure, self._precision, self._nodes = structure, precision, binder.nodes
-        self._fixed = fixed_values(self._nodes)
-        symbolic = any(not isinstance(size, int) for port in self.inputs for size in port.shape or ())
-        self._compiled = Compiled(self._walk, precision, sizes_vary=symbolic)
-        self._initializers = tuple(arrays)
-        # These grow by the values that depend on no input, which every trace then shares.
-        self._constants: dict[str, Weights] = {}
-        while arrays:
-            self._keep(*arrays.popitem())
-
-    def _keep(self, name: str, array: np.ndarray) -> np.ndarray:
-        self._constants[name] = weights = Weights(array)
-        self._compiled._share(weights)
-        return weights.array
-
-    def _walk(self, *inputs: Any) -> tuple[Any, ...]:
-        values: dict[str, Any] = {
-            "": None,
-            **{name: weights.array for name, weights in self._constants.items()},
+        self._defaults = {
+            port.name: (position, port._replace(dtype=self._stored_types[port.name]))
+            for position, port in enumerate(binder.defaults)
         }
-        values.update(zip((port.name for port in self.inputs), inputs, strict=True))
-        token = context.set(state := Context())
-        try:
-            for state.node, node in enumerate(self._nodes):
-                if all(name in self._constants for name in node.outputs):
-                    continue
-                constant = all(name in self._constants for name in node.inputs if name)
-                results = _convert(node, [values[name] for name in node.inputs])
-                for name, result in zip(node.outputs, results, strict=False):
-                    if name:
-                        result = np.asarray(result) if is_known(result) else result
-                        values[name] = self._keep(name, result) if constant and is_known(result) else result
-        finally:
-            context.reset(token)
-        return *(values[port.name] for port in self.outputs), *state.checks
+        self._walk = Walk(
+            binder, dict(self._stored_types), self._initializers, self._attribute_tensors.values()
+        )
+        self._fixed = fixed_values(binder.nodes)
+        symbolic = any(not isinstance(size, int) for port in self.inputs for size in port.shape or ())
+        self._compiled = _compile(self._walk, precision, algorithm, symbolic)
+        for weights in self._initializers.values():
+            self._compiled._share(weights)
+
+    def _argument(self, port: Port, value: Any) -> np.ndarray | Fixed:
+        array = checked(port, value)
+        return Fixed(array) if port.name in self._fixed else array
 
     def _arguments(self, arrays: Sequence[Any], by_name: Mapping[str, Any]) -> list[Any]:
         names = [port.name for port in self.inputs]
         given = dict(zip(names, arrays, strict=False))
         if len(arrays) > len(names):
             raise ValueError(f"model: got {len(arrays)} inputs, but it takes {len(names)}: {names}.")
-        for name in by_name:
-            if name not in names or name in given:
+        overridden = []
+        for name, value in by_name.items():
+            if name in self._defaults:
+                overridden += [self._defaults[name]] * (value is not None)
+            elif name not in names or name in given:
                 fault = "given twice" if name in given else "unknown"
                 raise ValueError(f"model: input {name!r} is {fault}; it takes {names}.")
         given.update(by_name)
         if missing := [name for name in names if given.get(name) is None]:
             raise ValueError(f"model: inputs {missing} are missing.")
-        checked = [(port.name, _checked(port, given[port.name])) for port in self.inputs]
-        return [Fixed(array) if name in self._fixed else array for name, array in checked]
+        arguments = [self._argument(port, given[port.name]) for port in self.inputs]
+        if overridden:
+            positions, ports = zip(*sorted(overridden), strict=True)
+            arguments += [Fixed(np.array(positions)), *(self._argument(p, given[p.name]) for p in ports)]
+        return arguments
 
     def _run(self, arrays: Sequence[Any], by_name: Mapping[str, Any]) -> list[np.ndarray]:
         results = self._compiled(*self._arguments(arrays, by_name))
         for low, high, size, node in results[len(self.outputs) :]:
             if low < -size or high >= size:
                 index = low if low < -size else high
-                raise ValueError(
-                    f"{self._nodes[node].label}: index {index} is out of range for an axis of size {size}."
-                )
+                label = self._walk.nodes[node].label
+                raise ValueError(f"{label}: index {index} is out of range for an axis of size {size}.")
         return list(results[: len(self.outputs)])
 
     def __call__(self, /, *arrays: Any, **arrays_by_name: Any) -> Any:
@@ -129,13 +106,30 @@ class Model:
         results = self._run(arrays, arrays_by_name)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[np.ndarray]:
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
+    ) -> list[np.ndarray]:
         """The named outputs, or all of them, as onnxruntime's `run` gives them."""
+        if run_options is not None:
+            raise TypeError(f"model: run_options must be None, not {type(run_options).__name__}.")
         names = [port.name for port in self.outputs]
         if unknown := [name for name in output_names or () if name not in names]:
             raise ValueError(f"model: outputs {unknown} are unknown; it has {names}.")
         results = self._run((), input_feed)
         return [results[names.index(name)] for name in output_names] if output_names else results
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The `name`, `type` and `shape` of each input that must be fed, as in onnxruntime."""
+        return [node_arg(port) for port in self.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        """The `name`, `type` and `shape` of each output, as in onnxruntime."""
+        types = self._walk.types
+        return [node_arg(p._replace(dtype=types[p.name]) if p.dtype is None else p) for p in self.outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """The file's producer, names, descriptions and `custom_metadata_map`, as in onnxruntime."""
+        return metadata(self._structure)
 
     def graph(self, /, *arrays: Any, **arrays_by_name: Any) -> Graph:
         """The graph for these inputs, after all passes. Its contents may change in any release."""
@@ -152,12 +146,20 @@ class Model:
         return "Model({}) -> ({})".format(*sides)
 
     def __getstate__(self) -> dict[str, Any]:
-        arrays = {name: self._constants[name].array for name in self._initializers}
+        held = _arrays(self._initializers)
         return stamped(
-            structure=self._structure.SerializeToString(), arrays=arrays, precision=self._precision
+            structure=self._structure,
+            arrays={name: held[name].astype(dtype, copy=False) for name, dtype in self._stored_types.items()},
+            attribute_arrays=_arrays(self._attribute_tensors),
+            precision=self._precision,
+            algorithm=self._algorithm,
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        contents = opened("model", state)
-        structure = onnx.load_model_from_string(contents["structure"])
-        Model.__init__(self, structure, dict(contents["arrays"]), contents["precision"])
+        stored = opened("model", state)
+        if state["format"] == 1:
+            # Its structure still holds the data of its attributes.
+            structure, _, attribute_arrays = read_model(stored["structure"])
+            stored.update(structure=structure, attribute_arrays=attribute_arrays, algorithm="auto")
+        contents = Contents(stored["structure"], dict(stored["arrays"]), dict(stored["attribute_arrays"]))
+        Model.__init__(self, contents, stored["precision"], stored["algorithm"])

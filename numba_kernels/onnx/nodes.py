@@ -1,34 +1,32 @@
 """Binds each node of a model to its converter, and lists all that cannot be bound."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from math import inf
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, helper
 
 from numba_kernels.onnx import converters  # noqa: F401  They register themselves.
-from numba_kernels.onnx.registry import Converter, converter_for
+from numba_kernels.onnx.inlining import FlatNode, flat_nodes
+from numba_kernels.onnx.ordering import in_running_order
+from numba_kernels.onnx.ports import Port, read_port
+from numba_kernels.onnx.registry import SUPPLIED, Converter, converter_for
+from numba_kernels.onnx.schemas import OLDEST_OPSET, check_attribute, unchanged_until_oldest
+from numba_kernels.onnx.tensors import is_element_type, type_name
 from numba_kernels.onnx.values import ELEMENT_TYPES
-from numba_kernels.ops.intake import TYPE_NAMES
 
-OLDEST_OPSET = 9
-_DEFAULT_DOMAINS = ("", "ai.onnx")
 _MOST_NAMES = 5
-
-
-class Port(NamedTuple):
-    """An input or output. An axis is a size, a symbol's name or None. A shape of open rank is None."""
-
-    name: str
-    shape: tuple[int | str | None, ...] | None
-    dtype: np.dtype | None
 
 
 @dataclass(frozen=True)
 class BoundNode:
     label: str
+    op_type: str
+    opset: int
     converter: Converter
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -43,48 +41,38 @@ def _trimmed(names: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _attribute_value(attribute: AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    if isinstance(value, TensorProto):
-        return numpy_helper.to_array(value)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _type_name(code: int) -> str:
-    return TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else str(code)
-
-
-def _unchanged_until_oldest(op_type: str, opset: int) -> bool:
-    """An older file is as good, if the operator meant the same then."""
-    return (
-        onnx.defs.has(op_type, OLDEST_OPSET)
-        and onnx.defs.get_schema(op_type, OLDEST_OPSET).since_version <= opset
-    )
-
-
 class Binder:
-    def __init__(self, model: onnx.ModelProto, arrays: dict[str, np.ndarray]) -> None:
-        self._lacking: defaultdict[str, list[str]] = defaultdict(list)
-        self._opset = max((o.version for o in model.opset_import if o.domain in _DEFAULT_DOMAINS), default=0)
+    """`inputs` must be fed. `defaults` are the inputs that are also initializers, and so may be."""
+
+    def __init__(
+        self, structure: bytes, arrays: Mapping[str, np.ndarray], attribute_arrays: Mapping[str, np.ndarray]
+    ) -> None:
+        model = onnx.load_model_from_string(structure)
         graph = model.graph
-        self.inputs, self.outputs = (
-            [self._port(value) for value in ports] for ports in (graph.input, graph.output)
-        )
+        self._lacking: defaultdict[str, list[str]] = defaultdict(list)
+        self._constants, self._attribute_arrays = dict(arrays), attribute_arrays
+        listed, self.outputs = ([self._port(v) for v in values] for values in (graph.input, graph.output))
+        if repeated := [name for name, uses in Counter(port.name for port in listed).items() if uses > 1]:
+            raise ValueError(f"load_onnx: the inputs {repeated} are defined twice.")
+        self.inputs = [port for port in listed if port.name not in arrays]
+        self.defaults = [port for port in listed if port.name in arrays]
         self._ranks = {port.name: len(port.shape) for port in self.inputs if port.shape is not None}
-        self._constants = dict(arrays)
-        for name, array in arrays.items():
-            self._ranks[name] = array.ndim
-            if array.dtype not in TYPE_NAMES:
-                self._lacking[f"type {array.dtype}"].append(repr(name))
-        for sparse in graph.sparse_initializer:
-            self._lacking["a sparse initializer"].append(repr(sparse.values.name))
-        bound = [self._bind(node, number) for number, node in enumerate(graph.node)]
+        self._ranks.update((name, array.ndim) for name, array in arrays.items())
+        given = {*arrays, *(port.name for port in listed)}
+        if "" in given:
+            raise ValueError("load_onnx: an input or initializer has no name.")
+        unread = [(f"type {type_name(tensor.data_type)}", tensor.name) for tensor in graph.initializer]
+        unread += [("a sparse initializer", sparse.values.name) for sparse in graph.sparse_initializer]
+        for what, name in unread:
+            self._lacking[what].append(repr(name))
+            given.add(name)
+        ordered = in_running_order(flat_nodes(model), given, (port.name for port in self.outputs))
+        bound = [self._bind(node) for node in ordered]
         if self._lacking:
             raise NotImplementedError(
                 "\n  ".join(["load_onnx: the model needs what we lack:", *self._report()])
             )
-        self.nodes = [node for node in bound if node]
-        self._check_order({"", *arrays, *(port.name for port in self.inputs)})
+        self.nodes = [node for node in bound if node and node.outputs]
 
     def _report(self) -> list[str]:
         return [
@@ -93,78 +81,78 @@ class Binder:
             for what, names in self._lacking.items()
         ]
 
-    def _check_order(self, defined: set[str]) -> None:
-        uses = [(node.label, node.inputs, node.outputs) for node in self.nodes]
-        for label, inputs, outputs in [
-            *uses,
-            ("the model's output", [port.name for port in self.outputs], ()),
-        ]:
-            if missing := set(inputs) - defined:
-                raise ValueError(
-                    f"load_onnx: {label} uses {sorted(missing)}, which nothing before it defines."
-                )
-            defined.update(outputs)
-
     def _port(self, value: onnx.ValueInfoProto) -> Port:
-        tensor, kind = value.type.tensor_type, value.type.WhichOneof("value")
+        code, kind = value.type.tensor_type.elem_type, value.type.WhichOneof("value")
         if kind not in ("tensor_type", None):
             self._lacking[f"a value of {kind}"].append(repr(value.name))
-        elif tensor.elem_type and tensor.elem_type not in ELEMENT_TYPES:
-            self._lacking[f"type {_type_name(tensor.elem_type)}"].append(repr(value.name))
-        sizes = (
-            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
-            for d in tensor.shape.dim
-        )
-        return Port(
-            value.name,
-            tuple(sizes) if tensor.HasField("shape") else None,
-            ELEMENT_TYPES.get(tensor.elem_type),
-        )
+        elif code and not is_element_type(code):
+            raise ValueError(f"load_onnx: {value.name!r} has type {code}, which is not an element type.")
+        elif code and code not in ELEMENT_TYPES:
+            self._lacking[f"type {type_name(code)}"].append(repr(value.name))
+        return read_port(value)
+
+    def _attribute_value(self, op_type: str, name: str, attribute: AttributeProto) -> Any:
+        """A tensor of an unsupported type stays a proto."""
+        check_attribute(op_type, name, attribute)
+        value = helper.get_attribute_value(attribute)
+        if name == "to" and op_type == "Cast" and not is_element_type(value):
+            raise ValueError(f"{value} is not an element type")
+        if isinstance(value, TensorProto):
+            return self._attribute_arrays.get(value.name, value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _attribute_problems(self, converter: Converter, attributes: dict[str, Any]) -> list[str]:
         problems = []
         for name, value in attributes.items():
             parameter = converter.signature.parameters.get(name)
-            if parameter is None or parameter.kind is not parameter.KEYWORD_ONLY or name == "outputs":
+            if parameter is None or parameter.kind is not parameter.KEYWORD_ONLY or name in SUPPLIED:
                 problems.append(f"attribute {name}")
             elif get_origin(parameter.annotation) is Literal and value not in get_args(parameter.annotation):
                 problems.append(f"{name}={value!r}")
             elif name == "to" and value not in ELEMENT_TYPES:
-                problems.append(f"type {_type_name(value)}")
-            elif isinstance(value, np.ndarray) and value.dtype not in TYPE_NAMES:
-                problems.append(f"type {value.dtype}")
+                problems.append(f"type {type_name(value)}")
+            elif isinstance(value, TensorProto):
+                problems.append(f"type {type_name(value.data_type)}")
         return problems
 
-    def _bind(self, node: onnx.NodeProto, number: int) -> BoundNode | None:
-        name = f"node {node.name!r}" if node.name else f"node {number}"
-        converter = converter_for(node.op_type, self._opset) if node.domain in _DEFAULT_DOMAINS else None
-        if converter is None:
-            self._lacking[f"operator {node.domain}{'.' * bool(node.domain)}{node.op_type}"].append(name)
-            return None
-        inputs, outputs = _trimmed(node.input), _trimmed(node.output)
-        attributes = {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
-        problems = self._attribute_problems(converter, attributes)
-        if self._opset < OLDEST_OPSET and not _unchanged_until_oldest(node.op_type, self._opset):
-            problems.append(f"opset {self._opset} (the oldest is {OLDEST_OPSET})")
-        if len(outputs) > converter.most_outputs:
-            problems.append(f"{len(outputs)} outputs")
+    def _problems(self, node: BoundNode) -> list[str]:
+        """What is valid in the node, but unsupported."""
+        converter, inputs = node.converter, node.inputs
+        problems = self._attribute_problems(converter, node.attributes)
+        if node.opset < OLDEST_OPSET and not unchanged_until_oldest(node.op_type, node.opset):
+            problems.append(f"opset {node.opset} (the oldest is {OLDEST_OPSET})")
+        if len(node.outputs) > converter.most_outputs:
+            problems.append(f"{len(node.outputs)} outputs")
         if "kernel_shape" in converter.signature.parameters:
-            axes = len(attributes.get("kernel_shape", ())) or self._ranks.get("".join(inputs[1:2]), 0) - 2
-            axes = axes if axes > 0 else self._ranks.get("".join(inputs[:1]), 0) - 2
+            ranks = [self._ranks.get(name, 0) for name in (*inputs, "", "")[:2]]
+            axes = len(node.attributes.get("kernel_shape", ())) or ranks[1] - 2
+            axes = axes if axes > 0 else ranks[0] - 2
             problems += [f"{axes} spatial axes"] * (axes > 2)
         if converter.refuses and (refusal := converter.refuses(*map(self._constants.get, inputs))):
             problems.append(refusal)
-        if node.op_type == "Constant" and outputs and "value" in attributes:
+        return problems
+
+    def _bind(self, flat: FlatNode) -> BoundNode | None:
+        converter = None if flat.domain else converter_for(flat.op_type, flat.opset)
+        if converter is None:
+            operator = f"{flat.domain}{'.' * bool(flat.domain)}{flat.op_type}"
+            self._lacking[f"operator {operator}"].append(flat.name)
+            return None
+        # Where any number of outputs may be given, an unnamed one still takes its share.
+        outputs = flat.outputs if converter.most_outputs == inf else _trimmed(flat.outputs)
+        inputs, opset = _trimmed(flat.inputs), flat.opset
+        try:
+            attributes = {n: self._attribute_value(flat.op_type, n, a) for n, a in flat.attributes.items()}
+            node = BoundNode(flat.label, flat.op_type, opset, converter, inputs, outputs, attributes)
+            if not (problems := self._problems(node)):
+                converter.signature.bind(*inputs, **attributes, **dict.fromkeys(converter.supplied))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"load_onnx: {flat.label} is malformed: {error}.") from None
+        if flat.op_type == "Constant" and outputs and isinstance(attributes.get("value"), np.ndarray):
             self._constants[outputs[0]] = attributes["value"]
         for problem in problems:
-            self._lacking[f"{node.op_type} with {problem}"].append(name)
-        if "outputs" in converter.signature.parameters:
-            attributes["outputs"] = len(outputs)
-        try:
-            problems or converter.signature.bind(*inputs, **attributes)
-        except TypeError as error:
-            raise ValueError(f"load_onnx: {node.op_type} {name} is malformed: {error}.") from None
-        return BoundNode(f"{node.op_type} {name}", converter, inputs, outputs, attributes)
+            self._lacking[f"{flat.op_type} with {problem}"].append(flat.name)
+        return node
 
 
 def fixed_values(nodes: list[BoundNode]) -> set[str]:

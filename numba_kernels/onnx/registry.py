@@ -7,12 +7,16 @@ from functools import cached_property
 from inspect import Signature, signature
 from typing import Any, TypeVar
 
+import numpy as np
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+SUPPLIED = ("outputs", "input_types")
+"""Keywords that are no attributes: the count of the node's outputs, and the declared types of its inputs."""
 
 
 @dataclass(frozen=True)
 class Converter:
-    """An attribute annotated with a Literal takes only those values. A keyword `outputs` gets a count."""
+    """An attribute annotated with a Literal takes only those values."""
 
     function: Callable[..., Any]
     since: int
@@ -23,10 +27,16 @@ class Converter:
     """If given, the only inputs whose values matter: of the others it needs the shape or the type."""
     refuses: Callable[..., str] | None
     """Given the inputs that are constants of the file, and None for the rest: what is unsupported."""
+    result_type: Callable[..., np.dtype] | None
+    """Given the attributes, where they and not the operands decide it."""
 
     @cached_property
     def signature(self) -> Signature:
         return signature(self.function)
+
+    @cached_property
+    def supplied(self) -> tuple[str, ...]:
+        return tuple(name for name in SUPPLIED if name in self.signature.parameters)
 
 
 CONVERTERS: defaultdict[str, list[Converter]] = defaultdict(list)
@@ -40,9 +50,10 @@ def converts(
     fixed: tuple[int, ...] = (),
     reads: tuple[int, ...] | None = None,
     refuses: Callable[..., str] | None = None,
+    result_type: Callable[..., np.dtype] | None = None,
 ) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        CONVERTERS[op_type].append(Converter(function, since, outputs, fixed, reads, refuses))
+        CONVERTERS[op_type].append(Converter(function, since, outputs, fixed, reads, refuses, result_type))
         return function
 
     return register

@@ -7,10 +7,10 @@ import numba
 import numpy as np
 from tqdm import tqdm
 
-from numba_kernels.graph.compiled import Precision
+from numba_kernels.graph.compiled import Algorithm, Precision
 from numba_kernels.onnx import load_onnx
 from numba_kernels.onnx.model import Model
-from numba_kernels.onnx.nodes import Port
+from numba_kernels.onnx.ports import Port
 from numba_kernels.runtime.compiler import compile_listeners
 from shapes.errors import check_size
 
@@ -44,11 +44,16 @@ def _random_input(port: Port, sizes: dict[str, int], rng: np.random.Generator) -
 
 
 def first_run(
-    path: Path, files: Sequence[str], precision: Precision, threads: int | None, sizes: dict[str, int]
+    path: Path,
+    files: Sequence[str],
+    precision: Precision,
+    algorithm: Algorithm,
+    threads: int | None,
+    sizes: dict[str, int],
 ) -> tuple[Model, dict[str, np.ndarray]]:
     if threads:
         numba.set_num_threads(threads)
-    model = load_onnx(path, precision)
+    model = load_onnx(path, precision, algorithm)
     symbols = {size for port in model.inputs for size in port.shape or () if isinstance(size, str)}
     if unknown := sorted(sizes.keys() - symbols):
         raise ValueError(f"the model has no symbolic axes {unknown}; it has {sorted(symbols)}.")

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto
 
 from numba_kernels.graph.traced import Traced
 from numba_kernels.graph.tracer import current_tracer
@@ -17,10 +17,13 @@ from shapes.broadcast import broadcast
 from shapes.dtypes import ITEM_BYTES
 
 Tensor: TypeAlias = Any
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
 ELEMENT_TYPES: dict[int, np.dtype] = {
-    helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in map(numpy_type, ITEM_BYTES)
+    TensorProto.DataType.Value(_ONNX_NAMES.get(name, name).upper()): numpy_type(name) for name in ITEM_BYTES
 }
+HALF_TYPES = frozenset(map(numpy_type, ("float16", "bfloat16")))
 MOST_FOLDED = 2**22
+_LONGEST_TABLE = 2**27
 
 
 def _truncating_divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -90,6 +93,17 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
         with np.errstate(invalid="ignore", over="ignore"):
             return x.astype(dtype)
     return apply("cast", x, dtype=TYPE_NAMES[np.dtype(dtype)])
+
+
+def widened(x: Tensor) -> Tensor:
+    """Half floats are computed in float32, and passed between nodes in it."""
+    return cast(x, np.float32) if x.dtype in HALF_TYPES else x
+
+
+def check_table_length(length: int) -> None:
+    """For an operator that builds a table with an entry for each position on an axis."""
+    if length > _LONGEST_TABLE:
+        raise ValueError(f"an axis of {length} elements is past this operator's limit of {_LONGEST_TABLE}.")
 
 
 def like(x: Tensor, number: Any) -> np.ndarray:

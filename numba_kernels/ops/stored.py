@@ -1,8 +1,8 @@
-"""The pickled form of layers and blocked arrays: plain arrays and options, under a version number."""
+"""The pickled form of layers, blocked arrays and models: plain arrays and options, under a version number."""
 
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 
 
 def stamped(**state: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Tiny ONNX models."""
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper
 
 import numba_kernels as nk
 
@@ -11,8 +11,20 @@ def node(op_type, inputs, outputs="y", **attributes):
     return helper.make_node(op_type, inputs.split(","), outputs.split(","), **attributes)
 
 
+def type_code(dtype):
+    """onnx 1.18 does not know the bfloat16 of ml_dtypes."""
+    dtype = np.dtype(dtype)
+    return TensorProto.BFLOAT16 if dtype.name == "bfloat16" else helper.np_dtype_to_tensor_dtype(dtype)
+
+
 def port(name, shape, dtype=np.float32):
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    return helper.make_tensor_value_info(name, type_code(dtype), shape)
+
+
+def tensor(name, array):
+    return TensorProto(
+        name=name, dims=array.shape, data_type=type_code(array.dtype), raw_data=array.tobytes()
+    )
 
 
 def build(nodes, inputs, outputs="y", *, opset=18, **constants):
@@ -24,7 +36,7 @@ def build(nodes, inputs, outputs="y", *, opset=18, **constants):
         outputs
         if isinstance(outputs, list)
         else map(helper.make_empty_tensor_value_info, outputs.split(",")),
-        [numpy_helper.from_array(np.asarray(array), name) for name, array in constants.items()],
+        [tensor(name, np.asarray(array)) for name, array in constants.items()],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
 

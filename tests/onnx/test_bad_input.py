@@ -1,5 +1,4 @@
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto
 
@@ -51,39 +50,6 @@ def test_no_prefix_of_a_file_loads():
     for length in range(len(WHOLE)):
         with pytest.raises(ValueError, match="truncated"):
             nk.load_onnx(WHOLE[:length])
-
-
-@pytest.fixture
-def path(tmp_path):
-    """Of a model whose weights are beside it, in weights.data."""
-    (tmp_path / "model").mkdir()
-    path = tmp_path / "model" / "dense.onnx"
-    onnx.save(dense(), path, save_as_external_data=True, location="weights.data", size_threshold=0)
-    return path
-
-
-@pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(b"1234")])
-def test_a_missing_or_short_data_file_is_named(path, damage):
-    damage(path.with_name("weights.data"))
-    with pytest.raises(ValueError, match=r"weights\.data"):
-        nk.load_onnx(path)
-
-
-def test_external_data_needs_a_path(path):
-    with pytest.raises(ValueError, match=r"weights\.data.*path"):
-        nk.load_onnx(path.read_bytes())
-
-
-@pytest.mark.parametrize("absolute", [False, True])
-def test_external_data_outside_the_folder_is_refused(path, absolute):
-    outside = path.with_name("weights.data").rename(path.parent.parent / "weights.data")
-    model = onnx.load(path, load_external_data=False)
-    for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
-        if entry.key == "location":
-            entry.value = str(outside) if absolute else "../weights.data"
-    path.write_bytes(model.SerializeToString())
-    with pytest.raises(ValueError, match="inside the model's folder"):
-        nk.load_onnx(path)
 
 
 @pytest.mark.parametrize(

@@ -95,9 +95,99 @@ def test_pickle_keeps_external_weights_and_precision(tmp_path):
     assert_same(copy(X), dense_result(X))
 
 
-def test_a_stored_model_still_opens():
-    model = pickle.loads((files("tests.fixtures") / "model_format_1.pickle").read_bytes())
-    assert_same(model(X), dense_result(X))
+def stored(name):
+    return pickle.loads((files("tests.fixtures") / f"{name}.pickle").read_bytes())
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_model_still_opens(version):
+    model = stored(f"model_format_{version}")
+    assert (model.inputs, model.outputs) == ([("x", ("batch", 5), "f4")], [("y", ("batch", 3), "f4")])
+    for copy in (model, pickle.loads(pickle.dumps(model))):
+        assert_same(copy(X), dense_result(X))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_model_with_a_function_still_opens(version):
+    """It is x * pattern(5) + b in float16, with the factor a Constant in a function, and b = pattern(5)."""
+    model, x = stored(f"function_model_format_{version}"), X.astype(np.float16)
+    assert_same(model(x), (X * pattern(5) + pattern(5)).astype(np.float16))
+
+
+def test_a_stored_model_keeps_its_defaults_and_metadata():
+    model = stored("function_model_format_2")
+    assert_same(model(X, b=np.zeros(5)), (X * pattern(5)).astype(np.float16))
+    assert model.get_modelmeta().custom_metadata_map == {"labels": "a,b"}
+
+
+def test_the_algorithm_reaches_the_compiled_function_and_its_pickle():
+    model = nk.load_onnx(dense(), algorithm="direct")
+    assert model._compiled._algorithm == pickle.loads(pickle.dumps(model))._compiled._algorithm == "direct"
+    with pytest.raises(ValueError, match=r"algorithm.*'fft'"):
+        nk.load_onnx(dense(), algorithm="fft")
+
+
+def test_an_initializer_that_is_an_input_may_be_fed():
+    nodes = [node("Neg", "a", "n"), node("Neg", "b", "m"), node("Sub", "n,m", "d"), node("Mul", "x,d")]
+    a, b, other = pattern(5), pattern(5) + 3, pattern(5) * 4
+    model = load(nodes, [port("a", (5,)), port("x", X.shape), port("b", (5,))], a=a, b=b)
+    for feed in ({"a": other}, {}, {"b": other}, {"b": a, "a": other}, {"a": b}, {}):
+        assert_same(model.run(None, {"x": X, **feed})[0], X * (feed.get("b", b) - feed.get("a", a)))
+    assert ops(model, X) == ["multiply"]
+    with pytest.raises(ValueError, match=r"'a'.*\(2, 5\)"):
+        model(X, a=X)
+
+
+def test_a_fed_initializer_may_decide_a_shape():
+    model = load([node("Reshape", "x,to")], [port("x", X.shape), port("to", (2,), np.int64)], to=int64(5, 2))
+    assert [model(X).shape, model(X, to=[1, 10]).shape, model(X, to=[10, 1]).shape] == [
+        (5, 2),
+        (1, 10),
+        (10, 1),
+    ]
+
+
+def test_an_initializer_that_is_no_input_cannot_be_fed():
+    with pytest.raises(ValueError, match=r"'b'.*unknown"):
+        nk.load_onnx(dense())(X, b=pattern(3))
+
+
+def described():
+    inputs = [port("x", ("batch", None, 3)), port("w", (1,), np.float64), port("flag", (), bool)]
+    outputs = [port("y", ("batch", None, 3), np.float64)]
+    nodes = [node("Cast", "x", "c", to=onnx.TensorProto.DOUBLE), node("Where", "flag,c,w")]
+    source = build(nodes, inputs, outputs, w=np.ones(1))
+    source.MergeFrom(onnx.ModelProto(producer_name="p", domain="d", doc_string="text", model_version=3))
+    source.ir_version, source.graph.doc_string = 9, "about"
+    source.metadata_props.add(key="labels", value="a,b")
+    return source
+
+
+def description(session):
+    meta = session.get_modelmeta()
+    fields = "producer_name graph_name graph_description domain description version custom_metadata_map"
+    ports = [(arg.name, arg.type, arg.shape) for arg in session.get_inputs() + session.get_outputs()]
+    return ports, [getattr(meta, field) for field in fields.split()]
+
+
+def test_the_description_of_a_session():
+    model, shape = nk.load_onnx(described()), ["batch", None, 3]
+    ports = [("x", "tensor(float)", shape), ("flag", "tensor(bool)", []), ("y", "tensor(double)", shape)]
+    for copy in (model, pickle.loads(pickle.dumps(model))):
+        assert description(copy) == (ports, ["p", "tiny", "about", "d", "text", 3, {"labels": "a,b"}])
+
+
+@pytest.mark.peer
+def test_the_description_matches_onnxruntime():
+    session = pytest.importorskip("onnxruntime").InferenceSession(described().SerializeToString())
+    assert description(nk.load_onnx(described())) == description(session)
+
+
+def test_run_options_are_none():
+    model = nk.load_onnx(dense())
+    assert_same(model.run(None, {"x": X}, run_options=None)[0], dense_result(X))
+    with pytest.raises(TypeError, match="run_options"):
+        model.run(None, {"x": X}, {})
 
 
 def test_backend():

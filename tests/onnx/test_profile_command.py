@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
     [
         ("", "x: float32(1, 5)"),
         ("--size batch=2 --threads 1", "x: float32(2, 5)"),
-        ("good.npy", "x: float32(2, 5)"),
+        ("good.npy --algorithm direct", "x: float32(2, 5)"),
         ("x=good.npy --precision bfloat16", "dequantize"),
     ],
 )
@@ -44,6 +44,7 @@ def test_prints_a_table(arguments, shown, capsys):
         ("dense.onnx good.npy wide.npy", "too many"),
         ("dense.onnx --size length=3", "length"),
         ("dense.onnx --size batch=0", "positive"),
+        ("dense.onnx --algorithm fft", "direct"),
         ("dense.onnx --threads 100000", "threads"),
     ],
 )

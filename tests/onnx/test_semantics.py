@@ -94,3 +94,50 @@ def test_old_files_list_initializers_as_inputs():
     model = load([node("Add", "x,b")], [port("b", (3,)), port("x", (3,))], opset=9, b=pattern(3))
     assert [given.name for given in model.inputs] == ["x"]
     assert ops(model, ones(3)) == ["add"]
+
+
+@pytest.mark.parametrize("opset", [7, 8])
+@pytest.mark.parametrize(("spatial", "shape"), [(1, (2,)), (0, (2, 3))])
+def test_batch_normalization_before_opset_9(opset, spatial, shape):
+    x, gain = pattern(4, 2, 3), pattern(*shape)
+    given = dict(g=gain, s=ones(*shape), m=2 * ones(*shape), v=4 * ones(*shape))
+    result = run(
+        node("BatchNormalization", "x,g,s,m,v", spatial=spatial, epsilon=0.0), x, opset=opset, **given
+    )
+    assert_same(result, (x - 2) / 2 * gain.reshape(2, -1) + 1)
+
+
+def test_a_network_of_opset_7():
+    nodes = [node("MaxPool", "x", "p", kernel_shape=[1, 2]), node("Flatten", "p", "f")]
+    nodes += [node("Dropout", "f", "d"), node("Gemm", "d,w,b", "g"), node("Sum", "g,g")]
+    x, w, b = pattern(2, 1, 3, 2), pattern(3, 4), pattern(4)
+    assert_same(load(nodes, x.shape, opset=7, w=w, b=b)(x), 2 * (x.max(-1)[:, 0] @ w + b))
+
+
+def test_an_operator_that_changed_since_an_older_opset_is_refused():
+    with pytest.raises(NotImplementedError, match="Add with opset 6"):
+        load([node("Add", "x,x")], (1,), opset=6)
+
+
+def test_nodes_out_of_order():
+    nodes = [node("Sub", "b,a"), node("Mul", "a,a", "b"), node("Neg", "x", "a")]
+    assert_same(load(nodes, (1,))(floats([3])), floats([12]))
+
+
+def test_repeated_axes_count_once():
+    x = pattern(2, 1, 3)
+    assert_same(run(node("ReduceSum", "x,axes"), x, axes=int64(2, -1, 2)), x.sum(2, keepdims=True))
+    assert_same(run(node("Squeeze", "x,axes"), x, axes=int64(1, -2)), x[:, 0])
+
+
+def test_any_nonzero_flag_transposes():
+    x, w = pattern(3, 2), pattern(4, 3)
+    assert_same(run(node("Gemm", "x,w", transA=2, transB=-1), x, w=w), x.T @ w.T)
+
+
+def test_an_unnamed_piece_of_a_split_takes_its_share():
+    assert_same(run(node("Split", "x", "a,y,"), pattern(6), opset=13), pattern(6)[2:4])
+
+
+def test_a_type_that_a_later_opset_admits():
+    assert_same(run(node("Relu", "x"), int64(-1, 2), opset=13), int64(0, 2))

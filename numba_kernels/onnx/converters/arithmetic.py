@@ -133,12 +133,21 @@ def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tens
     return activations.gelu(x) if approximate == "none" else activations.gelu_tanh(x)
 
 
+def _converted(x: Tensor, declared: np.dtype, goal: np.dtype) -> Tensor:
+    """A cast to a half type rounds, as the file asks, unless x is already declared to be of that type."""
+    return x if declared == goal else cast(x, goal)
+
+
 # `saturate` and `round_mode` concern only 8-bit floats, which are refused.
-@converts("Cast")
-def cast_to(x: Tensor, /, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, ELEMENT_TYPES[to])
+@converts("Cast", result_type=lambda to, **_: ELEMENT_TYPES[to])
+def cast_to(
+    x: Tensor, /, *, to: int, saturate: int = 1, round_mode: str = "up", input_types: list[np.dtype]
+) -> Tensor:
+    return _converted(x, input_types[0], ELEMENT_TYPES[to])
 
 
 @converts("CastLike", reads=(0,))
-def cast_like(x: Tensor, model: Tensor, /, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, model.dtype)
+def cast_like(
+    x: Tensor, model: Tensor, /, *, saturate: int = 1, round_mode: str = "up", input_types: list[np.dtype]
+) -> Tensor:
+    return _converted(x, *input_types)

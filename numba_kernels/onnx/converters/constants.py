@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, integers, traced_if_large
+from numba_kernels.onnx.values import Tensor, integers, traced_if_large, widened
 from numba_kernels.ops import movement
 from shapes.broadcast import read_shape
+from shapes.errors import check_size
 
 _LONGEST_RANGE = 2**24
 
 
-@converts("Constant")
 def constant(
     *,
     value: Any = None,
@@ -23,27 +23,38 @@ def constant(
     value_ints: Any = None,
 ) -> Tensor:
     forms = (value, None), (value_float, "f4"), (value_floats, "f4"), (value_int, "i8"), (value_ints, "i8")
-    (array,) = (np.asarray(given, dtype) for given, dtype in forms if given is not None)
-    return array
+    arrays = [np.asarray(given, dtype) for given, dtype in forms if given is not None]
+    if len(arrays) != 1:
+        raise ValueError(f"it must have one value, but has {len(arrays)}")
+    return arrays[0]
+
+
+converts("Constant", result_type=lambda **attributes: constant(**attributes).dtype)(constant)
 
 
 def filled(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    check_size("expand", "the result", shape, value.dtype.itemsize)
     return movement.expand(traced_if_large(value, shape), shape)
 
 
-@converts("ConstantOfShape", fixed=(0,))
+def _filler(value: Any = None) -> np.ndarray:
+    return np.zeros((), np.float32) if value is None else value.reshape(())
+
+
+@converts("ConstantOfShape", fixed=(0,), result_type=lambda value=None: _filler(value).dtype)
 def constant_of_shape(shape: Tensor, /, *, value: Any = None) -> Tensor:
-    element = np.zeros((), np.float32) if value is None else value.reshape(())
-    return filled(element, read_shape("ConstantOfShape", integers(shape)))
+    return filled(widened(_filler(value)), read_shape("ConstantOfShape", integers(shape)))
 
 
 @converts("Range", fixed=(0, 1, 2))
 def arange(start: Tensor, limit: Tensor, delta: Tensor, /, *, stash_type: int = 1) -> Tensor:
     first, stop, step = (bound.item() for bound in (start, limit, delta))
-    if not step or not (stop - first) / step <= _LONGEST_RANGE:
+    if not step or not all(map(math.isfinite, (first, stop, step))):
+        raise ValueError(f"from {first} to {stop} by {step} is not a finite range.")
+    if not (stop - first) / step <= _LONGEST_RANGE:
         raise ValueError(f"from {first} to {stop} by {step} is more than {_LONGEST_RANGE} elements.")
     count = (
-        len(range(first, stop, step)) if isinstance(step, int) else max(math.ceil((stop - first) / step), 0)
+        len(range(first, stop, step)) if isinstance(step, int) else math.ceil(max((stop - first) / step, 0))
     )
     return (first + step * np.arange(count)).astype(start.dtype)
 

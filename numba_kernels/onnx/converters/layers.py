@@ -1,5 +1,6 @@
 """Convolution, pooling and products."""
 
+from math import prod
 from typing import Any, Literal
 
 from numba_kernels.onnx.registry import converts
@@ -11,6 +12,7 @@ from shapes.conv.geometry import Padding, make_windows, per_axis
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Flag = Literal[0, 1]
+_MOST_POOL_BORDERS = 2**18
 
 
 def _window_options(
@@ -60,6 +62,12 @@ def conv(
 
 
 def _pool(op: str, x: Tensor, kernel: Any, window: dict[str, Any], **options: Any) -> Tensor:
+    # A plan has a region for each way in which a window can overhang, and no weight limits a pool's size.
+    if prod(before + after + 1 for before, after in window["padding"]) > _MOST_POOL_BORDERS:
+        raise ValueError(
+            f"a kernel of {kernel} with padding {window['padding']} is past the limit, which is that of a "
+            "512 x 512 kernel that keeps the image's size."
+        )
     options.update(layout="NCHW", any_padding=True)
     if len(kernel) == 2:
         return apply(op, x, kernel_size=tuple(kernel), **window, **options)
@@ -122,8 +130,8 @@ def gemm(
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
-    transA: Flag = 0,
-    transB: Flag = 0,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Tensor:
     if c is not None and beta != 1:
         if c.dtype.kind in "iu" and beta != int(beta):

@@ -7,7 +7,17 @@ import numpy as np
 
 from numba_kernels.onnx.converters.constants import filled
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, apply, cast, context, integers, is_known, like, traced_if_large
+from numba_kernels.onnx.values import (
+    Tensor,
+    apply,
+    cast,
+    check_table_length,
+    context,
+    integers,
+    is_known,
+    like,
+    traced_if_large,
+)
 from numba_kernels.ops import movement, reductions
 from shapes import ShapeError
 from shapes.broadcast import broadcast, read_shape
@@ -22,6 +32,11 @@ def _given(as_input: Tensor, as_attribute: Any) -> list[int] | None:
     return None if value is None else integers(value)
 
 
+def distinct_axes(op: str, axes: list[int], x: Tensor) -> tuple[int, ...]:
+    """Naming an axis twice means the same as naming it once."""
+    return axis_indices(op, sorted({axis_index(op, axis, x.shape) for axis in axes}), x.shape)
+
+
 @converts("Identity")
 def identity(x: Tensor, /) -> Tensor:
     return x
@@ -31,7 +46,7 @@ def _trains(x: Tensor = None, rate: Tensor = None, training: Tensor = None) -> s
     return "training_mode=True" if np.any(training) and (rate is None or np.any(rate)) else ""
 
 
-@converts("Dropout", outputs=2, fixed=(1, 2), refuses=_trains)
+@converts("Dropout", since=10, outputs=2, fixed=(1, 2), refuses=_trains)
 def dropout(
     x: Tensor,
     rate: Tensor = None,
@@ -45,6 +60,11 @@ def dropout(
     if _trains(x, rate, training):
         raise NotImplementedError("training_mode is true, but only inference is supported.")
     return [x, filled(np.array(True), x.shape)] if outputs > 1 else x
+
+
+@converts("Dropout", outputs=2)
+def dropout_with_float_mask(x: Tensor, /, *, ratio: float = 0.5, outputs: int) -> Any:
+    return [x, filled(like(x, 1), x.shape)] if outputs > 1 else x
 
 
 @converts("Reshape", fixed=(1,))
@@ -64,12 +84,15 @@ def flatten(x: Tensor, /, *, axis: int = 1) -> Tensor:
 
 @converts("Squeeze", fixed=(1,))
 def squeeze(x: Tensor, axes_input: Tensor = None, /, *, axes: Any = None) -> Tensor:
-    return movement.squeeze(x, _given(axes_input, axes))
+    given = _given(axes_input, axes)
+    return movement.squeeze(x, given and distinct_axes("Squeeze", given, x))
 
 
 @converts("Unsqueeze", fixed=(1,))
 def unsqueeze(x: Tensor, axes_input: Tensor = None, /, *, axes: Any = None) -> Tensor:
-    given, sizes = _given(axes_input, axes) or [], iter(x.shape)
+    given, sizes = _given(axes_input, axes), iter(x.shape)
+    if given is None:
+        raise ValueError("it names no axes.")
     rank = x.ndim + len(given)
     new = axis_indices("Unsqueeze", given, (1,) * rank)
     return movement.reshape(x, [1 if axis in new else next(sizes) for axis in range(rank)])
@@ -114,7 +137,9 @@ def split(
 ) -> Any:
     sizes = _given(sizes_input, split)
     if not sizes:
-        count, length = num_outputs or outputs, x.shape[axis_index("Split", axis, x.shape)]
+        if num_outputs not in (0, outputs):
+            raise ValueError(f"it has {outputs} outputs, but num_outputs={num_outputs}.")
+        count, length = outputs, x.shape[axis_index("Split", axis, x.shape)]
         chunk = ceil_div(length, count)
         sizes = [min(chunk, max(length - chunk * i, 0)) for i in range(count)]
     if len(sizes) != outputs:
@@ -196,6 +221,7 @@ def pad(
         return padded[tuple(map(slice, shape))] if padded.shape != shape else padded
     for axis, width in enumerate(widths):
         if any(width):
+            check_table_length(x.shape[axis] + sum(width))
             x = gather(x, np.pad(np.arange(x.shape[axis]), width, mode), axis=axis)
     return x
 

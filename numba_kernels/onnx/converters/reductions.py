@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from numba_kernels.onnx.converters.constants import filled
-from numba_kernels.onnx.converters.movement import flatten
+from numba_kernels.onnx.converters.movement import distinct_axes, flatten
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, apply, cast, elementwise, integers, like
+from numba_kernels.onnx.values import Tensor, apply, cast, check_table_length, elementwise, integers, like
 from numba_kernels.ops import movement, reductions
 from numba_kernels.ops.intake import TYPE_NAMES
 from shapes import dtypes
-from shapes.options import axis_index, axis_indices
+from shapes.options import axis_index
 
 Flag = Literal[0, 1]
 
@@ -36,7 +36,7 @@ def _reduce(
     chosen = integers(axes if axes_input is None else axes_input)
     if not chosen and noop_with_empty_axes:
         return x
-    reduced = axis_indices(op, chosen or list(range(x.ndim)), x.shape)
+    reduced = distinct_axes(op, chosen or list(range(x.ndim)), x)
     if op in ("max", "min") and not prod(x.shape[axis] for axis in reduced):
         x = filled(_extreme_of_nothing(op, x), tuple(1 if i in reduced else n for i, n in enumerate(x.shape)))
     return cast(apply(op, x, axis=reduced, keepdims=bool(keepdims)), x.dtype)
@@ -51,6 +51,7 @@ def _position_of(
 ) -> Tensor:
     """The first or last position that holds the extreme. A NaN is the extreme, as in NumPy."""
     axis = axis_index(op, axis, x.shape)
+    check_table_length(x.shape[axis])
     found = elementwise("equal", x, apply(op, x, axis=axis, keepdims=True))
     if x.dtype.kind not in "biu":
         found = elementwise("maximum", found, elementwise("is_nan", x))
@@ -62,11 +63,7 @@ def _position_of(
 
 
 def _softmax(op: str, x: Tensor, /, *, axis: int = -1) -> Tensor:
-    if op != "softmax" or x.dtype != np.float16 or not prod(x.shape):
-        return apply(op, x, axis=axis)
-    # ONNX defines it by these steps, each rounded. In float16, rounding once differs from that visibly.
-    powers = elementwise("exp", elementwise("subtract", x, reductions.max(x, axis, keepdims=True)))
-    return elementwise("divide", powers, reductions.sum(powers, axis, keepdims=True))
+    return apply(op, x, axis=axis)
 
 
 def _softmax_of_flattened(op: str, x: Tensor, /, *, axis: int = 1) -> Tensor:
@@ -128,11 +125,16 @@ def batch_normalization(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
+    spatial: Flag = 1,
     training_mode: Literal[0] = 0,
 ) -> Tensor:
-    """As a scale and a shift for each channel, which fuse into a convolution. `momentum` is for training."""
+    """As a scale and a shift for each channel, which fuse into a convolution. `momentum` is for training.
+
+    With spatial=0, which opsets before 9 have, they are for each element of a sample.
+    """
     scale, bias, mean, variance = (cast(v, np.float64) for v in (scale, bias, mean, variance))
     gain = elementwise("multiply", scale, _inverse_deviation(variance, epsilon))
     shift = elementwise("subtract", bias, elementwise("multiply", mean, gain))
-    gain, shift = (movement.reshape(cast(v, x.dtype), (-1, *[1] * (x.ndim - 2))) for v in (gain, shift))
+    shape = (-1, *[1] * (x.ndim - 2)) if spatial or prod(gain.shape) != prod(x.shape[1:]) else x.shape[1:]
+    gain, shift = (movement.reshape(cast(v, x.dtype), shape) for v in (gain, shift))
     return elementwise("add", elementwise("multiply", x, gain), shift)

@@ -8,7 +8,7 @@ import numpy as np
 
 from numba_kernels.onnx.converters.movement import gather
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, cast, elementwise, integers, like
+from numba_kernels.onnx.values import Tensor, cast, check_table_length, elementwise, integers, like
 from shapes.broadcast import read_shape
 from shapes.errors import check_size
 from shapes.options import axis_indices
@@ -22,17 +22,22 @@ Coordinates = Literal[
     "asymmetric",
     "tf_half_pixel_for_nn",
 ]
+# As in onnxruntime, a position that float32 puts this near to a tie is one: 4.5 / 0.3 is meant to be 15.
+_NEAR_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _NEAR_TIE),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _NEAR_TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
 
 
-def _sources(coordinates: str, size: int, new_size: int, scale: float) -> np.ndarray:
-    """Where each output lies on the input's axis."""
-    outputs, exact_size = np.arange(new_size, dtype=np.float64), scale * size
+def _sources(coordinates: str, size: int, new_size: int, scale: Any) -> np.ndarray:
+    """Where each output lies on the input's axis, worked out in the precision of `scale`.
+
+    A file's scales are float32, and only in float32 is 1 / 0.2 the 5 that the exporter meant.
+    """
+    outputs = np.arange(new_size, dtype=np.result_type(scale))
     if coordinates == "asymmetric":
         sources = outputs / scale
     elif coordinates == "tf_half_pixel_for_nn":
@@ -40,12 +45,12 @@ def _sources(coordinates: str, size: int, new_size: int, scale: float) -> np.nda
     elif coordinates in ("align_corners", "pytorch_half_pixel") and new_size == 1:
         sources = outputs
     elif coordinates == "align_corners":
-        sources = outputs * (size - 1) / (new_size - 1)
+        sources = np.arange(new_size) * (size - 1) / (new_size - 1)
     else:
-        shift = size / 2 * (1 - new_size / exact_size) if coordinates == "half_pixel_symmetric" else 0
+        shift = size / 2 * (1 - new_size / (scale * size)) if coordinates == "half_pixel_symmetric" else 0
         sources = shift + (outputs + 0.5) / scale - 0.5
-    # A position that should be whole, or a tie, must not fall either way by rounding.
-    return np.clip(sources.round(9), 0, size - 1)
+    # In float64, a position that should be whole, or a tie, must not fall either way by rounding.
+    return np.clip(sources.astype(np.float64).round(9), 0, size - 1)
 
 
 def _blend(x: Tensor, axis: int, sources: np.ndarray) -> Tensor:
@@ -55,15 +60,18 @@ def _blend(x: Tensor, axis: int, sources: np.ndarray) -> Tensor:
     return elementwise("add", *parts)
 
 
-def _targets(old: list[int], scales: Tensor, sizes: Tensor, policy: str) -> list[tuple[int, float]]:
-    """The new size and the scale of each resized axis."""
+def _targets(old: list[int], scales: Tensor, sizes: Tensor, policy: str) -> list[tuple[int, Any]]:
+    """The new size and the scale of each resized axis. A scale from `scales` stays float32."""
     if not integers(sizes):
         factors: Any = [] if scales is None else np.ravel(scales).astype(np.float32)
         if len(factors) != len(old) or not all(0 < factor < math.inf for factor in factors):
             raise ValueError(
                 f"it needs sizes, or a positive scale for each of {len(old)} axes, but has {factors}."
             )
-        return [(int(np.float32(n) * factor), float(factor)) for n, factor in zip(old, factors, strict=True)]
+        pairs = list(zip(old, factors, strict=True))
+        for n, factor in pairs:
+            check_table_length(0 if factor == 1 else int(n * float(factor)))
+        return [(n if factor == 1 else int(np.float32(n) * factor), factor) for n, factor in pairs]
     pairs = [(new, new / max(n, 1)) for n, new in zip(old, integers(sizes), strict=True)]
     if policy == "stretch":
         return pairs
@@ -100,10 +108,15 @@ def resize(
     )
     shape = read_shape("Resize", [targets.get(axis, (size,))[0] for axis, size in enumerate(x.shape)])
     check_size("Resize", "the result", shape, 8)
+    check_table_length(max((size for size, scale in targets.values() if scale != 1), default=0))
     y = cast(x, np.float64) if mode == "linear" and x.dtype.kind in "biu" else x
     # The last axis goes element by element, so it goes first, while there is least of it to enlarge.
     for axis, (new_size, scale) in sorted(targets.items(), reverse=True):
-        sources = _sources(coordinate_transformation_mode, x.shape[axis], new_size, scale or 1)
+        if scale == 1:
+            continue
+        if new_size and not x.shape[axis]:
+            raise ValueError(f"axis {axis} is empty, so it cannot be resized to {new_size}.")
+        sources = _sources(coordinate_transformation_mode, x.shape[axis], new_size, scale or 1.0)
         if mode == "nearest":
             sources = _ROUNDINGS[nearest_mode](sources)
         if np.any(sources % 1):
@@ -120,3 +133,8 @@ def resize_by_scales(x: Tensor, scales: Tensor, /, *, mode: Mode = "nearest") ->
     options: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
     shrunk = resize(x, None, np.minimum(scales, 1), nearest_mode="ceil", **options)
     return resize(shrunk, None, np.maximum(scales, 1), nearest_mode="floor", **options)
+
+
+@converts("Upsample", since=7)
+def upsample_by_attribute(x: Tensor, /, *, scales: Any, mode: Mode = "nearest") -> Tensor:
+    return resize_by_scales(x, np.array(scales, np.float32), mode=mode)

@@ -1,0 +1,141 @@
+"""A model's nodes as one list, with each call of a local function replaced by its body.
+
+The onnx package's inliner drops default attributes, skips functions of another opset, and has no limit.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto
+
+_DEEPEST_CALL = 100
+_MOST_INLINED = 2**19
+"""Nodes, and the names that they use and define: about 130,000 nodes."""
+
+
+@dataclass(frozen=True)
+class FlatNode:
+    name: str
+    """Such as "node 'conv1'", or "node 3 in function 'Block'"."""
+    domain: str
+    op_type: str
+    overload: str
+    opset: int
+    """The version of the default domain in the model or function that holds the node."""
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, AttributeProto]
+
+    @property
+    def label(self) -> str:
+        return f"{self.op_type} {self.name}"
+
+    @property
+    def callee(self) -> tuple[str, str, str]:
+        return self.domain, self.op_type, self.overload
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _opset(owner: onnx.ModelProto | FunctionProto, default: int) -> int:
+    return max((entry.version for entry in owner.opset_import if not _domain(entry.domain)), default=default)
+
+
+def _read_nodes(nodes: Iterable[NodeProto], opset: int, place: str) -> Iterator[FlatNode]:
+    for number, node in enumerate(nodes):
+        name, attributes = f"node {node.name or number!r}{place}", {a.name: a for a in node.attribute}
+        if len(attributes) < len(node.attribute):
+            raise ValueError(f"load_onnx: {node.op_type} {name} has two attributes of one name.")
+        names = tuple(node.input), tuple(node.output)
+        yield FlatNode(name, _domain(node.domain), node.op_type, node.overload, opset, *names, attributes)
+
+
+class _Inliner:
+    def __init__(self, functions: Iterable[FunctionProto], opset: int) -> None:
+        self._functions: dict[tuple[str, str, str], tuple[FunctionProto, list[FlatNode]]] = {}
+        for function in functions:
+            key = _domain(function.domain), function.name, function.overload
+            if key in self._functions:
+                raise ValueError(f"load_onnx: the function {function.name!r} is defined twice.")
+            body = _read_nodes(function.node, _opset(function, opset), f" in function {function.name!r}")
+            self._functions[key] = function, list(body)
+        self._sizes: dict[tuple[str, str, str], int] = {}
+        self._calls = count()
+
+    def added_size(self, call: FlatNode, callers: tuple[tuple[str, str, str], ...] = ()) -> int:
+        """What inlining this node would make, found without making it."""
+        if call.callee not in self._functions:
+            return 0
+        if call.callee in callers:
+            raise ValueError(f"load_onnx: {call.label} is a recursive call.")
+        if len(callers) >= _DEEPEST_CALL:
+            raise ValueError(f"load_onnx: {call.label} is nested in over {_DEEPEST_CALL} calls.")
+        if call.callee not in self._sizes:
+            self._sizes[call.callee] = sum(
+                1 + len(node.inputs) + len(node.outputs) + self.added_size(node, (*callers, call.callee))
+                for node in self._functions[call.callee][1]
+            )
+        return self._sizes[call.callee]
+
+    def inlined(self, nodes: list[FlatNode]) -> Iterator[FlatNode]:
+        pending = nodes[::-1]
+        while pending:
+            if (node := pending.pop()).callee in self._functions:
+                pending += reversed(self._body_for(node))
+            else:
+                yield node
+
+    def _body_for(self, call: FlatNode) -> list[FlatNode]:
+        """The function's nodes, with this call's names and attributes."""
+        function, body = self._functions[call.callee]
+        if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
+            raise ValueError(
+                f"load_onnx: {call.label} has {len(call.inputs)} inputs and {len(call.outputs)} outputs, "
+                f"but the function has {len(function.input)} and {len(function.output)}."
+            )
+        if len(set(function.input)) < len(function.input):
+            raise ValueError(f"load_onnx: the function {function.name!r} has two inputs of one name.")
+        outer = dict.fromkeys(["", *function.input], "") | dict(
+            zip(function.input, call.inputs, strict=False)
+        )
+        scope = f" (in call {next(self._calls)}, of {function.name})"
+        given = {default.name: default for default in function.attribute_proto} | dict(call.attributes)
+        copies = []
+        for formal, actual in zip(function.output, call.outputs, strict=False):
+            if actual and formal in outer:
+                # An input that is returned, or a value that is returned twice.
+                copies.append(FlatNode(call.name, "", "Identity", "", 1, (outer[formal],), (actual,), {}))
+            elif actual:
+                outer[formal] = actual
+
+        def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(outer.get(name, f"{name}{scope}") for name in names)
+
+        def resolved(attributes: Mapping[str, AttributeProto]) -> dict[str, AttributeProto]:
+            """A reference to an attribute with neither a value nor a default leaves the attribute out."""
+            found = {n: given.get(a.ref_attr_name) if a.ref_attr_name else a for n, a in attributes.items()}
+            return {name: attribute for name, attribute in found.items() if attribute is not None}
+
+        nodes = [
+            replace(
+                n, inputs=renamed(n.inputs), outputs=renamed(n.outputs), attributes=resolved(n.attributes)
+            )
+            for n in body
+        ]
+        return nodes + copies
+
+
+def flat_nodes(model: onnx.ModelProto) -> list[FlatNode]:
+    opset = _opset(model, 0)
+    nodes, inliner, size = list(_read_nodes(model.graph.node, opset, "")), _Inliner(model.functions, opset), 0
+    for node in nodes:
+        if (size := size + inliner.added_size(node)) > _MOST_INLINED:
+            raise ValueError(
+                f"load_onnx: with {node.label}, the local functions expand to over {_MOST_INLINED} nodes, "
+                "inputs and outputs."
+            )
+    return list(inliner.inlined(nodes))

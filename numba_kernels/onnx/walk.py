@@ -1,0 +1,120 @@
+"""The function that is traced for a model: it converts each node, and folds what depends on no input."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numba_kernels.onnx.declared import Types, declared_types
+from numba_kernels.onnx.nodes import Binder, BoundNode
+from numba_kernels.onnx.values import Context, Tensor, cast, context, is_known, widened
+from numba_kernels.ops.weights import Weights
+from shapes import ShapeError
+from shapes.errors import check_size
+
+
+def _convert(node: BoundNode, inputs: list[Tensor], types: Types) -> list[Tensor]:
+    supplied: dict[str, Any] = {}
+    if "outputs" in node.converter.supplied:
+        supplied["outputs"] = len(node.outputs)
+    if "input_types" in node.converter.supplied:
+        supplied["input_types"] = [types[name] for name in node.inputs]
+    try:
+        results = node.converter.function(*inputs, **node.attributes, **supplied)
+        results = results if isinstance(results, list | tuple) else [results]
+        for result in results:
+            check_size(node.op_type, "the result", result.shape, result.dtype.itemsize)
+    except NotImplementedError as error:
+        raise NotImplementedError(f"{node.label}: {error}") from None
+    except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+        raise (ShapeError if isinstance(error, ShapeError) else ValueError)(
+            f"{node.label}: {error}"
+        ) from error
+    if len(results) < len(node.outputs):
+        raise ValueError(f"{node.label}: it has {len(node.outputs)} outputs, but gives {len(results)}.")
+    return [widened(np.asarray(result) if is_known(result) else result) for result in results]
+
+
+def _last_uses(nodes: Sequence[BoundNode], results: Iterable[str]) -> list[list[str]]:
+    """For each node, the values that are not needed after it."""
+    seen, last_uses = {"", *results}, []
+    for node in reversed(nodes):
+        last_uses.append(names := list({*node.inputs, *node.outputs} - seen))
+        seen.update(names)
+    return last_uses[::-1]
+
+
+class Walk:
+    """Of the folded constants it keeps only those that the graph uses, which all traces then share."""
+
+    def __init__(
+        self,
+        binder: Binder,
+        initializer_types: Types,
+        initializers: dict[str, Weights],
+        attribute_tensors: Iterable[Weights],
+    ) -> None:
+        self.nodes, self._outputs = binder.nodes, binder.outputs
+        self._inputs = [port.name for port in binder.inputs]
+        self._defaults = [port.name for port in binder.defaults]
+        self._initializers, self._initializer_types = initializers, initializer_types
+        self.types = self._types_for({port.name: port.dtype for port in binder.inputs})
+        self._last_uses = _last_uses(self.nodes, (port.name for port in self._outputs))
+        self._kept = dict(initializers)
+        self._owners = {id(held.array): held for held in (*initializers.values(), *attribute_tensors)}
+        self._folded: frozenset[int] = frozenset()
+        """The nodes that a trace has folded, and that later ones can skip."""
+
+    def _types_for(self, inputs: Types) -> Types:
+        return declared_types(self.nodes, self._initializer_types | inputs, self._outputs)
+
+    def _keep(self, name: str, array: np.ndarray, share: Callable[[Weights], None]) -> np.ndarray:
+        if name not in self._kept:
+            self._kept[name] = self._owners.get(id(array)) or Weights(array)
+            share(self._kept[name])
+        return self._kept[name].array
+
+    def __call__(self, share: Callable[[Weights], None], *arguments: Tensor) -> tuple[Tensor, ...]:
+        """After the inputs may come the positions of some defaults, and then the values fed for those.
+
+        It returns the outputs, and then the range of each index that must be checked.
+        """
+        fed = dict(zip(self._inputs, arguments, strict=False))
+        types = self.types
+        if any(types[name] is None for name in fed):
+            types = self._types_for({name: value.dtype for name, value in fed.items()})
+        known, skipped = self._kept, self._folded
+        if overrides := arguments[len(fed) :]:
+            fed.update(zip((self._defaults[i] for i in overrides[0]), overrides[1:], strict=True))
+            # What was folded may depend on a default.
+            known, skipped = self._initializers, frozenset()
+        constants, folded = known.keys() - fed.keys(), set(skipped)
+        values: dict[str, Tensor] = {"": None, **{name: known[name].array for name in constants}}
+        values.update((name, widened(value)) for name, value in fed.items())
+
+        def keep(names: Iterable[str]) -> None:
+            values.update((n, self._keep(n, values[n], share)) for n in constants.intersection(names))
+
+        token = context.set(state := Context())
+        try:
+            for state.node, node in enumerate(self.nodes):
+                if state.node in skipped:
+                    continue
+                if not (foldable := constants.issuperset(filter(None, node.inputs))):
+                    keep(node.inputs)
+                results = _convert(node, [values[name] for name in node.inputs], types)
+                values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
+                if foldable and is_known(*results):
+                    constants.update(filter(None, node.outputs))
+                    folded.add(state.node)
+                elif foldable:
+                    keep(node.inputs)
+                for name in self._last_uses[state.node]:
+                    del values[name]
+        finally:
+            context.reset(token)
+        keep(names := [port.name for port in self._outputs])
+        if not overrides:
+            self._folded = frozenset(folded)
+        outputs = (values[name] if types[name] is None else cast(values[name], types[name]) for name in names)
+        return *outputs, *state.checks
