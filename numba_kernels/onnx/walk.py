@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from numba_kernels.graph.traced import Traced
 from numba_kernels.onnx.declared import Types, declared_types
 from numba_kernels.onnx.nodes import Binder, BoundNode
 from numba_kernels.onnx.values import Context, Tensor, cast, context, is_known, widened
@@ -23,7 +24,8 @@ def _convert(node: BoundNode, inputs: list[Tensor], types: Types) -> list[Tensor
         results = node.converter.function(*inputs, **node.attributes, **supplied)
         results = results if isinstance(results, list | tuple) else [results]
         for result in results:
-            check_size(node.op_type, "the result", result.shape, result.dtype.itemsize)
+            if isinstance(result, Traced):
+                check_size(node.op_type, "the result", result.shape, result.dtype.itemsize)
     except NotImplementedError as error:
         raise NotImplementedError(f"{node.label}: {error}") from None
     except (ValueError, TypeError, IndexError, ArithmeticError) as error:
@@ -32,7 +34,7 @@ def _convert(node: BoundNode, inputs: list[Tensor], types: Types) -> list[Tensor
         ) from error
     if len(results) < len(node.outputs):
         raise ValueError(f"{node.label}: it has {len(node.outputs)} outputs, but gives {len(results)}.")
-    return [widened(np.asarray(result) if is_known(result) else result) for result in results]
+    return [widened(result if isinstance(result, Traced) else np.asarray(result)) for result in results]
 
 
 def _last_uses(nodes: Sequence[BoundNode], results: Iterable[str]) -> list[list[str]]:
@@ -93,7 +95,8 @@ class Walk:
         values.update((name, widened(value)) for name, value in fed.items())
 
         def keep(names: Iterable[str]) -> None:
-            values.update((n, self._keep(n, values[n], share)) for n in constants.intersection(names))
+            for name in constants.intersection(names):
+                values[name] = self._keep(name, values[name], share)
 
         token = context.set(state := Context())
         try:
@@ -103,7 +106,8 @@ class Walk:
                 if not (foldable := constants.issuperset(filter(None, node.inputs))):
                     keep(node.inputs)
                 results = _convert(node, [values[name] for name in node.inputs], types)
-                values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
+                values.update(zip(node.outputs, results, strict=False))
+                values[""] = None
                 if foldable and is_known(*results):
                     constants.update(filter(None, node.outputs))
                     folded.add(state.node)
