@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numba
 import numpy as np
 
 import numba_kernels as nk
@@ -12,39 +13,41 @@ from numba_kernels.kernels.step import Step
 from numba_kernels.ops.dispatch import current_target, using
 from numba_kernels.runtime import cache, threads
 
-# A build may have fewer cores than the machines that run its result, and plans depend on their number.
-_CORE_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+# A build may have fewer cores than the machines that run its result. More cores only slice tasks, which
+# seldom needs another kernel, so a few counts stand for all.
+_CORE_COUNTS = (2, 16, 128)
 
 
-def _ones(*shape: int) -> np.ndarray:
-    return np.ones(shape, np.float32)
+def _mixed(*shape: int) -> np.ndarray:
+    """Fractions of both signs, as trained weights are. Others would keep a convolution direct."""
+    return np.resize(np.float32([0.5, -0.25]), shape)
 
 
 def _run_common_kernels() -> None:
     """The layers of a typical convolutional network and of a transformer."""
-    image = _ones(1, 3, 64, 64)
+    image = _mixed(1, 3, 64, 64)
     for x in (image, nk.to_blocked(image)):
         for size in (3, 7):
-            nk.conv2d(x, _ones(64, 3, size, size), stride=2, padding=size // 2)
-    nk.conv2d(image[:, :1], _ones(1, 1, 5, 5), padding="same")
+            nk.conv2d(x, _mixed(64, 3, size, size), stride=2, padding=size // 2)
+    nk.conv2d(image[:, :1], _mixed(1, 1, 5, 5), padding="same")
     for side in (7, 28):
-        for x in (_ones(1, 256, side, side), nk.to_blocked(_ones(1, 256, side, side))):
+        for x in (_mixed(1, 256, side, side), nk.to_blocked(_mixed(1, 256, side, side))):
             for stride in (1, 2):
                 for filters, channels, size in ((256, 256, 3), (24, 256, 1), (256, 1, 3)):
-                    weight = _ones(filters, channels, size, size)
+                    weight = _mixed(filters, channels, size, size)
                     nk.Conv2d(weight, stride=stride, padding=size // 2, groups=256 // channels)(x)
             nk.max_pool2d(x, 3, stride=2, padding=1)
             nk.avg_pool2d(x, 2)
             nk.mean(nk.relu(x), (2, 3))
-    rows = _ones(8, 49, 96)
+    rows = _mixed(8, 49, 96)
     for function in (nk.add, nk.subtract, nk.multiply, nk.divide):
         for other in (rows, rows[..., :1], rows[0, 0]):
             function(rows, other)
-    nk.add(_ones(1000, 3), _ones(3))
+    nk.add(_mixed(1000, 3), _mixed(3))
     nk.softmax(nk.matmul(rows, rows, transpose_b=True))
     nk.layer_norm(nk.gelu(rows), rows[0, 0], rows[0, 0])
     for x in (rows, rows[0, :1]):
-        nk.Linear(_ones(96, 96), activation="gelu")(x)
+        nk.Linear(_mixed(96, 96), activation="gelu")(x)
 
 
 def _compile_for_other_machines(graph: Graph) -> None:
@@ -61,9 +64,10 @@ def fill_cache(graph: Graph | None) -> str:
         _compile_for_other_machines(graph)
     else:
         _run_common_kernels()
-    threads.start_pool()
-    for family in ("convolution", "elementwise", "matmul", "phases"):
-        parallel_kernel_for(family)
+    if not numba.config.DISABLE_JIT:
+        threads.start_pool()
+        for family in ("convolution", "elementwise", "matmul", "phases"):
+            parallel_kernel_for(family)
     if cache.failures:
         raise OSError(f"the JIT cache in {cache.folder()} could not be written: {cache.failures[-1]}")
     return f"The JIT cache in {cache.folder()} holds {len(list(cache.folder().glob('nk_*')))} kernels."

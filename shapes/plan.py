@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from shapes.axes import ROLES
 from shapes.dtypes import ITEM_BYTES
 from shapes.errors import ShapeError, check_size
 from shapes.integers import round_up
+from shapes.lazy import lazy
 from shapes.target import Target
 from shapes.view import Shape, View
 
@@ -80,7 +80,7 @@ class Packing:
     buffer: int
     program: Program
 
-    @cached_property
+    @lazy
     def name(self) -> str:
         """Stands for the program, and is quicker to hash."""
         return repr(self.program)

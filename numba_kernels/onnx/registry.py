@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from inspect import Signature, signature
 from typing import Any, TypeVar
 
 import numpy as np
+
+from shapes.lazy import lazy
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 SUPPLIED = ("outputs", "input_types")
@@ -30,11 +31,11 @@ class Converter:
     result_type: Callable[..., np.dtype] | None
     """Given the attributes, where they and not the operands decide it."""
 
-    @cached_property
+    @lazy
     def signature(self) -> Signature:
         return signature(self.function)
 
-    @cached_property
+    @lazy
     def supplied(self) -> tuple[str, ...]:
         return tuple(name for name in SUPPLIED if name in self.signature.parameters)
 

@@ -1,6 +1,5 @@
 """Convolution and pooling."""
 
-from functools import cached_property
 from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
@@ -28,6 +27,7 @@ from shapes import dtypes
 from shapes.conv.rules import check_algorithm, may_choose_winograd, plan_conv, plan_pool, read_settings
 from shapes.conv.wide import conv_dtype
 from shapes.conv.winograd import FEWEST_CHANNELS
+from shapes.lazy import lazy
 
 
 def _take_in(op: str, x: Any, weight: Any, bias: Any, residual: Any) -> tuple[Any, ...]:
@@ -212,7 +212,7 @@ class Conv2d(Layer):
         check_algorithm("Conv2d", shape, settings, least_dtype)
         self._options = {**vars(settings), "activation": settings.activation.as_option()}
 
-    @cached_property
+    @lazy
     def _call_options(self) -> dict[str, Any]:
         options, weight = self._options, self._weight
         free = options["algorithm"] == "auto" and may_choose_winograd(

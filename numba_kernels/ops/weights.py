@@ -1,7 +1,6 @@
 """A constant operand, and its packed forms."""
 
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from numba_kernels.kernels.step import run_packing
 from numba_kernels.ops import weight_values
+from shapes.lazy import lazy
 from shapes.plan import Program
 
 _MOST_FORMS = 4
@@ -22,19 +22,16 @@ class _Forms:
         self.array.flags.writeable = False
         self.derived: dict[Hashable, _Forms] = {}
         self.packed: dict[str, np.ndarray] = {}
-        self._cleared: np.ndarray | None = None
 
+    @lazy
     def cleared(self) -> np.ndarray:
-        """No cached_property, since on Python 3.11 a fork could find its lock held during the scan."""
-        if self._cleared is None:
-            self._cleared = weight_values.without_subnormals(self.array)
-        return self._cleared
+        return weight_values.without_subnormals(self.array)
 
-    @cached_property
+    @lazy
     def counts_or_averages(self) -> bool:
         return weight_values.counts_or_averages(self.array)
 
-    @cached_property
+    @lazy
     def whole_gain(self) -> float | None:
         return weight_values.whole_gain(self.array)
 
@@ -57,7 +54,7 @@ class Weights:
         self.key = "constant", self.shape, self.dtype, weak
         self._origin = origin
 
-    @cached_property
+    @lazy
     def _derived(self) -> "WeakValueDictionary[_Forms, Weights]":
         return WeakValueDictionary()
 
@@ -75,10 +72,10 @@ class Weights:
         """Without negligible subnormals. A program of no phases leaves the layout as it is."""
         forms = self._forms
         if not program.phases:
-            return forms.cleared()
+            return forms.cleared
         packed = forms.packed.get(name)
         if packed is None:
-            packed = _remember(forms.packed, name, run_packing(program, forms.cleared()))
+            packed = _remember(forms.packed, name, run_packing(program, forms.cleared))
         return packed
 
     def derived(self, key: Hashable, make: Callable[[np.ndarray], np.ndarray]) -> "Weights":

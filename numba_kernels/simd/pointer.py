@@ -143,15 +143,6 @@ class Pointer:
         )
         store.set_metadata("nontemporal", builder().module.add_metadata([I32(1)]))
 
-    def exchange(self, number: int) -> Value:
-        """Atomically store a number, and return the one before it."""
-        new = constant(number, self.element)
-        return new.like(builder().atomic_rmw("xchg", self._as(new.ir.type), new.ir, "acq_rel"))
-
-    def fetch_add(self, count: Value) -> Value:
-        """Atomically add, and return the number before. It orders no other memory."""
-        return count.like(builder().atomic_rmw("add", self._as(count.ir.type), count.ir, "monotonic"))
-
     def prefetch(self, *, level: int = 1) -> None:
         """A hint for the L1 or L2 cache. Any address will do."""
         call("llvm.prefetch.p0", ir.VoidType(), [self.ir, I32(0), I32(4 - level), I32(1)])

@@ -1,13 +1,14 @@
 """How a window slides along one axis, and the options that describe it."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 from shapes import options
 from shapes.errors import MAX_WINDOW_OPTION, ShapeError
 from shapes.integers import ceil_div
+from shapes.lazy import lazy
 from shapes.view import Shape
 
 Padding = tuple[tuple[int, int], ...]
@@ -35,11 +36,11 @@ class Window:
     after: int = 0
     ceil_mode: bool = False
 
-    @cached_property
+    @lazy
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
-    @cached_property
+    @lazy
     def outputs(self) -> int:
         slack = self.size + self.before + self.after - self.span
         if not self.ceil_mode:

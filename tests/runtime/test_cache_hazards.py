@@ -139,7 +139,7 @@ def test_warm_covers_machines_with_more_cores(tmp_path):
     from onnx import TensorProto, helper, numpy_helper, save
 
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, (1, 64, 14, 14)) for name in "xy")
-    weight = numpy_helper.from_array(np.ones((64, 64, 3, 3), np.float32), "w")
+    weight = numpy_helper.from_array(np.resize(np.float32([0.3, -0.2]), (64, 64, 3, 3)), "w")
     graph = helper.make_graph(
         [helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)], "g", [x], [y], [weight]
     )
@@ -167,7 +167,11 @@ def test_another_build_of_the_same_python_has_its_own_code(warm_cache):
 @pytest.mark.slow
 def test_warm_covers_a_common_convolution_and_fails_if_it_cannot_write(tmp_path):
     warm(tmp_path)
-    script = "nk.conv2d(np.ones((1, 64, 56, 56), 'f4'), np.ones((64, 64, 3, 3), 'f4')); print(compiled)"
+    script = """
+        weight = np.resize(np.float32([0.3, -0.2]), (64, 64, 3, 3))
+        nk.conv2d(np.ones((1, 64, 56, 56), np.float32), weight)
+        print(compiled)
+    """
     assert run_with_cache(tmp_path, script) == "[]"
     (tmp_path / "file").touch()
     with pytest.raises(AssertionError, match="could not be written"):
