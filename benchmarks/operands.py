@@ -26,8 +26,14 @@ def random_operands(problem: Problem) -> Operands:
 
 
 def blank_operands(problem: Problem) -> Operands:
-    """Zeros, which cost nothing until they are read: enough to plan with."""
-    return _operands(problem, np.zeros)
+    """Enough to plan with: zeros, which cost nothing until they are read, after two trained weights."""
+
+    def blank(shape: Shape, dtype: np.dtype) -> np.ndarray:
+        values = np.zeros(shape, dtype)
+        values.flat[:2] = 0.5, -0.25
+        return values
+
+    return _operands(problem, blank)
 
 
 def _operands(problem: Problem, make: Callable[[Shape, np.dtype], np.ndarray]) -> Operands:

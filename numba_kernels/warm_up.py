@@ -1,6 +1,7 @@
 """Fills the JIT cache ahead of time, as a container build would."""
 
 from dataclasses import replace
+from math import prod
 
 import numba
 import numpy as np
@@ -20,7 +21,7 @@ _CORE_COUNTS = (2, 16, 128)
 
 def _mixed(*shape: int) -> np.ndarray:
     """Fractions of both signs, as trained weights are. Others would keep a convolution direct."""
-    return np.resize(np.float32([0.5, -0.25]), shape)
+    return np.resize(np.array([0.5, -0.25], np.float32), prod(shape)).reshape(shape)
 
 
 def _run_common_kernels() -> None:

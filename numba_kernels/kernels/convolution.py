@@ -41,6 +41,7 @@ class Region:
 
     first: int
     pixels: int
+    most_pixels: int
     x_offset: int
     weight_offset: int
     row_taps: int
@@ -54,7 +55,7 @@ _as_regions = cast_to(Region)
 @helper
 def _list_regions(job: WindowJob, box: Any, rows: Any, regions: Any) -> int:
     """Sort the box's pixels by region into the table of rows, and return the number of regions."""
-    offsets, along = new_offsets(), job.width.output
+    offsets, along, boxes = new_offsets(), job.width.output, job.results.boxes
     count = listed = 0
     for i in range(len(job.height.bands)):
         band = job.height.bands[i]
@@ -84,6 +85,11 @@ def _list_regions(job: WindowJob, box: Any, rows: Any, regions: Any) -> int:
                         set_row(rows[listed + k], offsets.x + k * along.x, 0, residual, out + k * out_step)
                     listed += right - left
             region.pixels = listed - region.first
+            region.most_pixels = (
+                boxes.images.chunk
+                * min(band.stop - band.start, boxes.rows.chunk)
+                * min(side.stop - side.start, boxes.columns.chunk)
+            )
             _set_taps(region, job, band, side)
     return count
 
@@ -168,6 +174,7 @@ def _run_pass(
         for i in range(region_count):
             region = regions[i]
             strip.rows, strip.row_count = as_rows(operands.scratch) + region.first, region.pixels
+            strip.block_rows = region.most_pixels
             strip.a = source + (x + region.x_offset) * job.x_item_bytes
             strip.b = (
                 operands.y

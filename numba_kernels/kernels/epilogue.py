@@ -56,6 +56,10 @@ class Sums:
             (memory + i * self.lanes).store(vector.value)
         return memory
 
+    def spill_live(self, memory: Pointer) -> None:
+        for r, column, vector in self.live():
+            (memory + (r * self.columns + column)).store(vector.value)
+
     def add_spilled(self, memory: Pointer) -> None:
         for r, column, vector in self.live():
             vector.value += (memory + (r * self.columns + column)).load(self.lanes)

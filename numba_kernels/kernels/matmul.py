@@ -88,6 +88,7 @@ def build_product() -> Routine:
         seek(job.summed, summed_counters, summed, 0)
         start_strip(strip, job.epilogue)
         strip.rows, strip.dot_column = as_rows(operands.scratch), job.b.column
+        strip.block_rows = job.stack.chunk * job.rows.chunk
         last, turns, packs_a = len(job.blocks) - 1, turn_count(job.summed), address(job.a.packer.copy) != 0
         memo = operands.memo
         by_stack, first_slice = job.stack.chunk > 1, start % job.slices

@@ -33,6 +33,8 @@ class Loop:
 class Strip:
     rows: tuple[Row, ...]
     row_count: int
+    block_rows: int
+    """At least `row_count`, and the same however the block was sliced. It fixes the order of the sums."""
     a: Pointer
     b: Pointer
     bias: Pointer

@@ -18,13 +18,21 @@ from numba_kernels.kernels.epilogue import (
     simple_bias,
 )
 from numba_kernels.kernels.strip import Strip
-from numba_kernels.kernels.tile_steps import new_chains, new_grid, seed, take_dot_step, take_step, totals
+from numba_kernels.kernels.tile_steps import (
+    heights_with_fewer_chains,
+    new_chains,
+    new_grid,
+    seed,
+    take_dot_step,
+    take_step,
+    totals,
+)
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import pointer_at, routine, traced
 from numba_kernels.simd.flow import Variable, cases, either, opaque, repeat, times, when
 from numba_kernels.simd.lanes import fold, padded
 from numba_kernels.simd.pointer import pick, stack
-from numba_kernels.simd.value import Value, at_most, index, where
+from numba_kernels.simd.value import Value, at_least, at_most, index, where
 from shapes.dtypes import ITEM_BYTES
 from shapes.target import BLOCK
 from shapes.tiling import DOT_COLUMNS, TileKind
@@ -35,13 +43,13 @@ _UNROLL = 4
 class _Accumulator:
     """The sums of `height` rows, and the loops that take them through a strip's depth."""
 
-    def __init__(self, kind: TileKind, strip: Any, rows: Any, height: int) -> None:
-        self.kind, self.strip = kind, strip
+    def __init__(self, kind: TileKind, strip: Any, rows: list[Any]) -> None:
+        self.kind, self.strip, height = kind, strip, len(rows)
         if kind.is_dense:
             self.grids = new_chains(kind, height)
         else:
             self.grids = [new_grid(kind, height) for _ in range(1 + kind.banks)]
-        self.a_rows = [strip.a.cast(kind.a) + rows[r].a for r in range(height)]
+        self.a_rows = [strip.a.cast(kind.a) + row.a for row in rows]
         self.b_rows = [strip.b.cast(kind.b)]
         if kind.product == "dot":
             self.b_rows += [self.b_rows[0] + strip.dot_column * v for v in range(1, kind.shape.vectors)]
@@ -127,19 +135,25 @@ def build_tile(kind: TileKind) -> Routine:
         rows = strip.rows + first
         offset = offsets_in(rows)
         unfinished, finishes = stack(kind.dtype, tile_rows * columns), strip.finishes.differs(0)
-        for count in cases(height, range(1, tile_rows + 1)):
-            sums = Sums(_Accumulator(kind, strip, rows, count).run(), count)
+        # A short slice repeats its last row, up to a height that adds in the same order as its block.
+        padded_heights, computed = heights_with_fewer_chains(kind), height
+        for least in padded_heights:
+            computed = where(strip.block_rows >= least, at_least(height, least), computed)
+        for count in cases(computed, range(1, tile_rows + 1)):
+            repeats = count in padded_heights
+            own = [rows[at_most(height - 1, r) if repeats else r] for r in range(count)]
+            sums = Sums(_Accumulator(kind, strip, own).run(), height if repeats else count)
             partial = strip.partial.cast(kind.dtype) + first * columns
             with when(strip.resumes):
                 sums.add_spilled(partial)
             if simple is None:
-                sums.spill(pick(finishes, unfinished, partial))
+                sums.spill_live(pick(finishes, unfinished, partial))
                 continue
             with either(simple) as (now, later):
                 with now:
                     finish_simply(sums, strip, kind.stored, offset, bias)
                 with later:
-                    sums.spill(pick(finishes, unfinished, partial))
+                    sums.spill_live(pick(finishes, unfinished, partial))
         with when(finishes if simple is None else finishes & (simple ^ 1)):
             sums = Sums([[seed(kind, lanes)] * vectors] * tile_rows, height)
             sums.reload(unfinished)

@@ -74,10 +74,21 @@ def new_grid(kind: TileKind, height: int) -> Grid:
     ]
 
 
-def new_chains(kind: TileKind, height: int) -> list[Grid]:
+def chain_count(kind: TileKind, height: int) -> int:
     """A small tile would wait on its own sums, so it keeps several sets of them, which take turns."""
+    height = kind.shape.rows if height >= kind.shape.rows - 1 else height
     registers = height * kind.shape.vectors * max(kind.shape.lanes // kind.register_lanes, 1)
-    return [new_grid(kind, height) for _ in range(4 if registers <= 2 else 2 if registers <= 6 else 1)]
+    return 4 if registers <= 2 else 2 if registers <= 6 else 1
+
+
+def new_chains(kind: TileKind, height: int) -> list[Grid]:
+    return [new_grid(kind, height) for _ in range(chain_count(kind, height))]
+
+
+def heights_with_fewer_chains(kind: TileKind) -> list[int]:
+    """Those at which a tile adds in another order than a tile of one row less."""
+    heights = range(2, kind.shape.rows + 1) if kind.is_dense else ()
+    return [height for height in heights if chain_count(kind, height) < chain_count(kind, height - 1)]
 
 
 def totals(kind: TileKind, grids: list[Grid]) -> list[list[Value]]:

@@ -214,7 +214,7 @@ def build_winograd(side: int, lanes: int) -> Routine:
         start_strip(finishing, direct.results.epilogue)
         start_strip(multiplying, job.products)
         set_line(multiplying, direct.group_channels, 1, direct.pass_filters)
-        multiplying.rows = as_rows(operands.scratch)
+        multiplying.rows, multiplying.block_rows = as_rows(operands.scratch), job.box_patches
         blocks = (direct.group_channels + BLOCK - 1) // BLOCK
         passes = (boxes.filters.size + boxes.filters.chunk - 1) // boxes.filters.chunk
         while start < stop:

@@ -26,7 +26,7 @@ from shapes.tiling import (
 from shapes.view import View
 
 CHANNELS_INNERMOST, TAPS_INNERMOST, BLOCKS_INNERMOST = range(3)
-REGION_BYTES = 56
+REGION_BYTES = 64
 
 # Zen 3: the fewest channels, and the fewest filters to share the copy.
 _GATHER_CHANNELS, _GATHER_FILTERS = 128, 64

@@ -55,6 +55,7 @@ class WinogradJob:
     last_tile: Spec
     last_pass_filters: int
     """Whole blocks, since every lane of the products is tested for NaN."""
+    box_patches: int
     weights_at: int
     weight_point: int
     weight_pass: int
@@ -203,6 +204,7 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         replace(make_epilogue("float32", Columns(True, 1, BLOCK)), scattered=in_phases),
         last_tile=last.spec,
         last_pass_filters=last.columns,
+        box_patches=_patches(scheme.boxes, side),
         weights_at=(points.offset_bytes - direct.offset_bytes) // 4,
         weight_point=points.strides[0],
         weight_pass=problem.channels * kind.columns,

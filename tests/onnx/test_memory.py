@@ -40,7 +40,8 @@ def test_folding_keeps_no_intermediate_constant(measure):
     source = build(
         [*nodes, node("Gather", "c40,x")], [port("x", (None,), np.int64)], c0=ones(COUNT), one=ones(1)
     )
-    nk.load_onnx(source)([0])
+    for count in (1, 2):
+        nk.load_onnx(source)([0] * count)
     measure()
     model = nk.load_onnx(source)
     for count in (1, 2):

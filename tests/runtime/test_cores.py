@@ -10,9 +10,9 @@ import numba_kernels as nk
 from numba_kernels.ops.dispatch import using
 from numba_kernels.runtime.cores import quotas
 from numba_kernels.runtime.host import host_target
-from shapes.target import AVX2, AVX512
+from shapes.target import AVX2, AVX512, SSE2
 from tests.runtime.processes import run_python
-from tests.support.tasks import scatter_tasks
+from tests.support.tasks import scatter_tasks, slice_any_block
 
 V2, V1 = "cgroup2 cgroup2 rw", "cgroup cgroup rw,cpu,cpuacct"
 
@@ -102,6 +102,22 @@ def test_many_cores_get_many_tasks(machine):
         for name, call in calls().items():
             phases = nk.explain(*call).program.phases
             assert max(phases, key=lambda phase: phase.cycles).most_workers >= 12, name
+
+
+@pytest.mark.parametrize("machine", [AVX2, AVX512, SSE2], ids=str)
+@pytest.mark.parametrize("filters", [8, 16, 64])
+def test_short_slices_add_in_the_order_of_their_block(machine, filters, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, weight = (rng.standard_normal(shape, np.float32) for shape in ((2, 32, 7, 9), (filters, 32, 3, 3)))
+    linear, results = nk.Linear(weight.reshape(filters, -1)), set()
+    slice_any_block(monkeypatch)
+    scatter_tasks(monkeypatch)
+    for cores in (2, 16, 64):
+        with using(replace(machine, cores=cores)):
+            convolved = [nk.conv2d(x, weight, padding=1, algorithm=name) for name in ("direct", "winograd")]
+            products = [linear(x.reshape(14, -1)[:rows]) for rows in (2, 3, 7, 14)]
+        results.add(b"".join(result.tobytes() for result in convolved + products))
+    assert len(results) == 1
 
 
 def test_a_nan_is_redone_alike_however_slices_are_joined(monkeypatch):
