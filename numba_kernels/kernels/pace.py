@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from numba_kernels.runtime.compiler import helper
 
 _MILLISECOND = 1_000_000
-_MOST_CREDIT_NS = 6 * _MILLISECOND
+_MOST_CREDIT_NS = 10 * _MILLISECOND
 """A lone stall on an idle machine changes nothing."""
 _INCOME = 32
 """The account earns this fraction of all time, which is what finding out that stalls go on may cost."""
@@ -19,6 +19,9 @@ _FRESH_CREDIT_NS = _MILLISECOND // 2
 _SHORT_CALL_LOSSES = 8
 """A call that takes this many times the last loss can afford another."""
 _LEAST_STALL_NS = _MILLISECOND // 4
+_LATE_NS = 2 * _MILLISECOND
+_NEIGHBOURS_LOSS_NS = 4 * _MILLISECOND
+"""A launch that ends late has shared its cores. Its threads spin on, and cost the other user a tick too."""
 _SPARED = 4
 """After a stall, one thread in this many first rests, which is enough if only a few cores are taken."""
 
@@ -55,8 +58,11 @@ def allowed_workers(pace: Pace, now: int, serial_ns: int, workers: int) -> int:
 
 
 @helper
-def account(pace: Pace, now: int, saved_ns: int, workers: int) -> None:
+def account(pace: Pace, now: int, serial_ns: int, taken_ns: int, workers: int) -> None:
     """Record a launch on `workers` threads. A loss is a negative saving."""
+    saved_ns = serial_ns - taken_ns
+    if taken_ns - serial_ns // workers >= _LATE_NS:
+        saved_ns -= _NEIGHBOURS_LOSS_NS
     pace.credit_ns = max(min(pace.credit_ns + saved_ns, _MOST_CREDIT_NS), -_MOST_DEBT_NS)
     if pace.credit_ns >= 0 or saved_ns >= 0:
         return

@@ -121,7 +121,7 @@ def _run_stint(step: StepRecord, team: Team, launches: Any, phases: int, threads
         invoke(pool.set_threads, threads)
     if timed:
         step.serial_ns, now = revised(step.serial_ns, team.serial_ns), clock(step.system)
-        account(pace, now, step.serial_ns - (now - started), workers)
+        account(pace, now, step.serial_ns, now - started, workers)
     store_release(lock, 0)
 
 

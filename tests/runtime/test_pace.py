@@ -21,7 +21,7 @@ class Loop:
         taken = serial_ns // workers + (stall(workers) if workers > 1 else 0)
         self.now += taken
         if workers > 1:
-            account(self.pace, self.now, serial_ns - taken, workers)
+            account(self.pace, self.now, serial_ns, taken, workers)
         self.now += self.other_ns
         return workers
 
