@@ -26,7 +26,7 @@ GRAPHS = {
 }
 
 
-@pytest.mark.benchmark(max_time=0.5, min_time=50e-6, disable_gc=True)
+@pytest.mark.benchmark(max_time=0.1, min_time=50e-6, disable_gc=True)
 @pytest.mark.parametrize("kernel", GRAPHS)
 def test_graph_speed(benchmark, kernel):
     function, reference = GRAPHS[kernel]

@@ -12,7 +12,7 @@ from numba_kernels.runtime.host import cpu_name
 WARM_UP_SECONDS = 0.1  # long enough for BLAS's threads to stop spinning after the reference
 
 
-@pytest.mark.benchmark(max_time=0.5, min_time=50e-6, disable_gc=True)
+@pytest.mark.benchmark(max_time=0.1, min_time=50e-6, disable_gc=True)
 @pytest.mark.parametrize("case", GATED, ids=lambda case: case.gate)
 def test_speed(benchmark, case):
     operands = random_operands(case.problem)

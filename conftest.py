@@ -1,0 +1,1 @@
+pytest_plugins = ["numba_kernels.gate"]
