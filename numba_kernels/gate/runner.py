@@ -11,6 +11,7 @@ from math import ceil
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
+from time import perf_counter, process_time
 from timeit import Timer
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ import pytest
 _TURN_SECONDS = 0.01
 _SHORTEST_BATCH_SECONDS = 50e-6
 _FEWEST_BATCHES = 3
+_ONE_CORE = 1.1
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -45,7 +47,7 @@ class Stop(NamedTuple):
 
 
 def _move_to(core: int) -> None:
-    """Cores differ in speed at any moment, so both turns of a pair start on one. Threads stay free."""
+    """Cores differ in speed at any moment, so both turns of a pair start on one."""
     if hasattr(os, "sched_setaffinity"):
         allowed = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [allowed[core % len(allowed)]])
@@ -118,10 +120,16 @@ class Runner:
         calls = ceil(_SHORTEST_BATCH_SECONDS / seconds)
         batches = max(round(_TURN_SECONDS / (calls * seconds)), _FEWEST_BATCHES)
         core = self._ask(Stop(self._numbers[test]))
+        has_threads = None
         while core is not None:
-            _move_to(core)
+            # A call that has threads would be moved onto the core of one of them.
+            if has_threads is False:
+                _move_to(core)
+            started, used = perf_counter(), process_time()
+            times = timer.repeat(batches, calls)
+            has_threads = has_threads or process_time() - used > _ONE_CORE * (perf_counter() - started)
             # A turn starts with cold caches and sleeping threads.
-            core = self._ask(median(timer.repeat(batches, calls)[batches // 3 :]) / calls)
+            core = self._ask(median(times[batches // 3 :]) / calls)
         return result
 
 
