@@ -16,15 +16,15 @@ _SHOWN = 5
 Turn = Callable[[int], float]
 
 
-def paired_ratio(ours: Turn, theirs: Turn, limit: float) -> float:
-    """The median of our time over theirs. It stops early if that is well within the limit."""
+def paired_ratio(ours: Turn, theirs: Turn, clear: float) -> float:
+    """The median of our time over theirs. It stops early if that is below `clear`."""
     ratios: list[float] = []
     while len(ratios) < _MOST_PAIRS:
         core = len(ratios) // 2
         # Each side goes first once, which cancels a drift.
         times = ours(core), theirs(core), theirs(core), ours(core)
         ratios += times[0] / times[1], times[3] / times[2]
-        if len(ratios) >= _FEWEST_PAIRS and median(ratios) < (1 + limit) / 2:
+        if len(ratios) >= _FEWEST_PAIRS and median(ratios) < clear:
             break
     return median(ratios)
 
@@ -37,6 +37,8 @@ class Judge:
         self._limit = 1 + config.getoption("benchmark_against_limit") / 100
         if not self._limit > 1:
             raise pytest.UsageError("--benchmark-against-limit must be above 0.")
+        # One pair of processes can be off by a tenth, so a ratio near the limit clears nothing.
+        self._clear = (1 + self._limit) / 2
         self._held = ExitStack()
         config.add_cleanup(self._held.close)
         working = Tree.working(config.invocation_params.dir)
@@ -56,13 +58,13 @@ class Judge:
     def _trial(self, pair: list[Contestant], test: str) -> float | None:
         ours, theirs = pair
         if ours.reaches(test) and theirs.reaches(test):
-            return paired_ratio(ours.turn, theirs.turn, self._limit)
+            return paired_ratio(ours.turn, theirs.turn, self._clear)
         return None
 
     def _ratio(self, test: str) -> float | None:
-        """The first that is within the limit, or else the median of all the trials."""
+        """The first that is well within the limit, or else the median of all the trials."""
         ratios = [self._trial(self._pair, test)]
-        while (last := ratios[-1]) and last > self._limit:
+        while (last := ratios[-1]) and last > self._clear:
             if len(ratios) > _RETRIALS:
                 return median(filter(None, ratios))
             self._retried.append(test)
@@ -83,9 +85,11 @@ class Judge:
         self._ratios[item.nodeid] = ratio
         benchmark.extra_info.update(against=self._revision, time_ratio=ratio)
         if ratio > self._limit:
-            message = f"It takes {ratio:.2f}x its time at {self._revision}, and was over {self._limit:.2f}x"
+            message = (
+                f"It takes {ratio:.2f}x its time at {self._revision}, and the limit is {self._limit:.2f}x"
+            )
             pytest.fail(
-                f"{message} in {1 + _RETRIALS} pairs of processes out of {1 + _RETRIALS}.", pytrace=False
+                f"{message}. That is the median in {1 + _RETRIALS} pairs of processes.", pytrace=False
             )
 
     @pytest.hookimpl(tryfirst=True)
