@@ -19,17 +19,26 @@ from benchmarks.networks import random_feed
 from benchmarks.runtimes import Feed
 from benchmarks.timing import sample, settled
 from numba_kernels.graph.executor import Executable
-from numba_kernels.kernels.encoding import Encoded
-from numba_kernels.kernels.launch import Launch, buffer_at, find_operands, new_buffers, new_operands
-from numba_kernels.kernels.step import launch_of
-from numba_kernels.kernels.team import MOST_HELPED, RUNS, clock
-from numba_kernels.ops.dispatch import current_target, using
+from numba_kernels.kernels.launch.encoding import Encoded
+from numba_kernels.kernels.launch.share import (
+    Launch,
+    buffer_at,
+    find_operands,
+    new_buffers,
+    new_share,
+    run_tasks,
+    start_phase,
+)
+from numba_kernels.kernels.launch.step import launch_of
+from numba_kernels.kernels.launch.team import CLAIMS, MOST_HELPED, clock
+from numba_kernels.ops.targets import current_target, using
 from numba_kernels.runtime.compiler import Routine, address_of
 from numba_kernels.runtime.host import cpu_name
 from numba_kernels.runtime.memory import aligned_bytes
 from numba_kernels.runtime.system import SYSTEM, System
-from numba_kernels.simd.bridge import cast_to, invoke, routine
+from numba_kernels.simd.bridge import cast_to, routine
 from numba_kernels.simd.pointer import Pointer
+from shapes.operands import LINE_BYTES
 from shapes.plan import SCRATCH, Phase
 from shapes.sharing import BLOCKING_CORES
 
@@ -47,7 +56,7 @@ class Timing:
 
 
 def finish_time(times: Sequence[float], workers: int, balances: bool) -> float:
-    """When the last worker is done, if they take tasks as `kernels/team.py` does."""
+    """When the last worker is done, if they take tasks as `kernels/launch/team.py` does."""
     edges = [len(times) * share // workers for share in range(workers + 1)]
     fronts, backs = edges[:-1], edges[1:]
     waiting, end = [(0.0, worker, 0) for worker in range(workers)], 0.0
@@ -55,7 +64,7 @@ def finish_time(times: Sequence[float], workers: int, balances: bool) -> float:
         end, worker, helped = heapq.heappop(waiting)
         share = (worker + helped) % workers
         if left := backs[share] - fronts[share]:
-            count = -(-left // RUNS) if balances else left
+            count = -(-left // CLAIMS) if balances else left
             first = backs[share] - count if helped else fronts[share]
             fronts[share] += 0 if helped else count
             backs[share] -= count if helped else 0
@@ -67,17 +76,20 @@ def finish_time(times: Sequence[float], workers: int, balances: bool) -> float:
 
 def _timer() -> Routine:
     def time_tasks(timing: Timing, addresses: Pointer, nanoseconds: Pointer) -> None:
-        launch, buffers, operands = timing.launch, new_buffers(), new_operands()
+        launch, buffers, share = timing.launch, new_buffers(), new_share()
         buffers.table, buffers.in_tuple = addresses, False
         buffers.worker_scratch = buffer_at(buffers, SCRATCH) + timing.shared_bytes
+        buffers.status = buffers.worker_scratch + -LINE_BYTES
         for worker in range(timing.workers):
             # A worker keeps what it has prepared from task to task, but starts with nothing.
-            find_operands(operands, launch, buffers, 0)
+            start_phase(share, launch, buffers)
+            find_operands(share.operands, launch, buffers, 0)
             for task in range(
                 launch.tasks * worker // timing.workers, launch.tasks * (worker + 1) // timing.workers
             ):
                 started = clock(timing.system)
-                invoke(launch.body, launch.job, operands, task, task + 1)
+                share.tasks.start, share.tasks.stop = task, task + 1
+                run_tasks(share)
                 as_integers(nanoseconds)[task] = clock(timing.system) - started
 
     return routine(time_tasks)
@@ -105,7 +117,7 @@ class Machine:
         return min(self._cores, phase.most_workers)
 
     def _timing(self, phase: Phase) -> Timing:
-        return Timing(launch_of(phase), self._executable.arena_bytes, self._workers(phase), SYSTEM)
+        return Timing(launch_of(0, phase), self._executable.step.shared_bytes, self._workers(phase), SYSTEM)
 
     def one_thread_seconds(self) -> float:
         return settled(sample(lambda: self._executable(self._inputs), 0))

@@ -6,7 +6,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
 _OWN_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "shapes")
-_OWN_MODULES = ("broadcast", "plan", "target", "tiling")
+_OWN_MODULES = ("broadcast", "plan", "target", "sharing")
 
 
 def _found() -> tuple[str | None, list[str]]:

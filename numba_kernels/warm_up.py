@@ -9,9 +9,9 @@ import numpy as np
 import numba_kernels as nk
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.schedule import Schedule
-from numba_kernels.kernels.registry import parallel_kernel_for
-from numba_kernels.kernels.step import Step
-from numba_kernels.ops.dispatch import current_target, using
+from numba_kernels.kernels.launch.step import Step
+from numba_kernels.kernels.registry import PARALLEL_LOOPS, parallel_loop_for
+from numba_kernels.ops.targets import current_target, using
 from numba_kernels.runtime import cache, threads
 
 # A build may have fewer cores than the machines that run its result. More cores only slice tasks, which
@@ -67,8 +67,8 @@ def fill_cache(graph: Graph | None) -> str:
         _run_common_kernels()
     if not numba.config.DISABLE_JIT:
         threads.start_pool()
-        for family in ("convolution", "elementwise", "matmul", "phases"):
-            parallel_kernel_for(family)
+        for family in PARALLEL_LOOPS:
+            parallel_loop_for(family)
     if cache.failures:
         raise OSError(f"the JIT cache in {cache.folder()} could not be written: {cache.failures[-1]}")
     return f"The JIT cache in {cache.folder()} holds {len(list(cache.folder().glob('nk_*')))} kernels."

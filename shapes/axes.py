@@ -4,31 +4,47 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
+from typing import Self, TypeVar
 
 from shapes.integers import ceil_div, even_chunk, round_up
 from shapes.sharing import BLOCKING_CORES
 from shapes.view import Shape, View
 
-ROLES = ("x", "y", "bias", "residual", "out")
-"""The operands that a phase can have."""
-
 
 @dataclass(frozen=True)
 class Axis:
+    """A subclass adds a field for the stride of each operand that its kernels have."""
+
     size: int = 1
-    x: int = 0
-    y: int = 0
-    bias: int = 0
-    residual: int = 0
-    out: int = 0
 
     @property
-    def steps(self) -> Shape:
-        return self.x, self.y, self.bias, self.residual, self.out
+    def strides(self) -> Shape:
+        return tuple(vars(self).values())[1:]
 
-    def chunked(self, chunk: int) -> "Axis":
+    @classmethod
+    def of(cls, size: int, strides: Iterable[int]) -> Self:
+        return cls(size, *strides)
+
+    @classmethod
+    def over(cls, shape: Shape, **views: View | None) -> list[Self]:
+        """One axis for each of `shape`, with the views broadcast to it."""
+        strides = {
+            name: v.broadcast_to(shape).strides if v else (0,) * len(shape) for name, v in views.items()
+        }
+        return [cls(size, **{name: own[i] for name, own in strides.items()}) for i, size in enumerate(shape)]
+
+    def chunked(self, chunk: int) -> Self:
         """The axis whose turns are `chunk` turns of this one."""
-        return Axis(ceil_div(self.size, chunk), *(step * chunk for step in self.steps))
+        return self.of(ceil_div(self.size, chunk), (stride * chunk for stride in self.strides))
+
+
+@dataclass(frozen=True)
+class CopyAxis(Axis):
+    x: int = 0
+    out: int = 0
+
+
+_Axis = TypeVar("_Axis", bound=Axis)
 
 
 @dataclass(frozen=True)
@@ -48,19 +64,13 @@ class Split:
         return Split(self.size, min(chunk, self.chunk))
 
 
-def axes_of(shape: Shape, **views: View | None) -> list[Axis]:
-    """One axis for each of `shape`, with the views broadcast to it."""
-    strides = {role: view.broadcast_to(shape).strides for role, view in views.items() if view is not None}
-    return [Axis(size, **{role: own[i] for role, own in strides.items()}) for i, size in enumerate(shape)]
-
-
-def merged(axes: Iterable[Axis]) -> list[Axis]:
+def merged(axes: Iterable[_Axis]) -> list[_Axis]:
     """Drop axes of size 1, and join neighbours along which every operand moves alike."""
-    result: list[Axis] = []
+    result: list[_Axis] = []
     for axis in axes:
         if axis.size == 1:
             continue
-        if result and result[-1].steps == tuple(step * axis.size for step in axis.steps):
+        if result and result[-1].strides == tuple(stride * axis.size for stride in axis.strides):
             result[-1] = replace(axis, size=result[-1].size * axis.size)
         else:
             result.append(axis)

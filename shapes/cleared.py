@@ -18,9 +18,9 @@ def reading_cleared(plan: Plan, inputs: int, factors: tuple[int, ...]) -> Plan:
         return plan
     moved = {buffer: FIRST_INPUT + inputs + len(plan.packings) + i for i, buffer in enumerate(sorted(read))}
 
-    def redirected(view: View | None) -> View | None:
-        return replace(view, buffer=moved[view.buffer]) if view and view.buffer in moved else view
+    def redirected(view: View) -> View:
+        return replace(view, buffer=moved.get(view.buffer, view.buffer))
 
-    phases = (replace(p, operands=tuple(map(redirected, p.operands))) for p in plan.program.phases)
+    phases = (replace(phase, operands=phase.operands.mapped(redirected)) for phase in plan.program.phases)
     packings = *plan.packings, *(Packing(buffer, Program()) for buffer in moved)
     return replace(plan, program=replace(plan.program, phases=tuple(phases)), packings=packings)

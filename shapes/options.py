@@ -17,19 +17,24 @@ def is_sequence(value: Any) -> bool:
     return isinstance(_item(value), Iterable) and not isinstance(value, str | bytes | set | frozenset | dict)
 
 
-def integer(op: str, name: str, value: Any) -> int:
+def items(value: Any) -> list[Any]:
+    """Those of a sequence, or else the value alone."""
+    return list(value) if is_sequence(value) else [value]
+
+
+def integer(op: str, name: str, value: object) -> int:
     value = _item(value)
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{op}: {name} must be an integer, not {value!r}.")
     return operator.index(value)
 
 
-def integers(op: str, name: str, value: Any) -> Shape:
+def integers(op: str, name: str, value: object) -> Shape:
     """One integer or a sequence of them."""
-    return tuple(integer(op, name, item) for item in (value if is_sequence(value) else [value]))
+    return tuple(integer(op, name, item) for item in items(value))
 
 
-def number(op: str, name: str, value: Any) -> int | float:
+def number(op: str, name: str, value: object) -> int | float:
     value = _item(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{op}: {name} must be a real number, not {value!r}.")
@@ -38,20 +43,20 @@ def number(op: str, name: str, value: Any) -> int | float:
     return value
 
 
-def flag(op: str, name: str, value: Any) -> bool:
+def flag(op: str, name: str, value: object) -> bool:
     value = _item(value)
     if not isinstance(value, int) or value not in (0, 1):
         raise TypeError(f"{op}: {name} must be True or False, not {value!r}.")
     return bool(value)
 
 
-def choice(op: str, name: str, value: Any, allowed: tuple[str, ...]) -> str:
+def choice(op: str, name: str, value: object, allowed: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{op}: {name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
     return value
 
 
-def axis_index(op: str, axis: Any, shape: Shape, new_axes: int = 0) -> int:
+def axis_index(op: str, axis: object, shape: Shape, new_axes: int = 0) -> int:
     """An axis counted from the front. This is the one rule for 0-D: it takes axes 0 and -1."""
     axis = integer(op, "axis", axis)
     rank = max(len(shape) + new_axes, 1)
@@ -60,7 +65,7 @@ def axis_index(op: str, axis: Any, shape: Shape, new_axes: int = 0) -> int:
     return axis % rank
 
 
-def axis_indices(op: str, axes: Any, shape: Shape) -> Shape:
+def axis_indices(op: str, axes: object, shape: Shape) -> Shape:
     """Distinct axes counted from the front, less the one that a 0-D array only pretends to have."""
     indices = tuple(axis_index(op, axis, shape) for axis in integers(op, "axis", axes))
     if len(set(indices)) < len(indices):

@@ -3,33 +3,23 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
-from shapes.axes import ROLES
 from shapes.dtypes import ITEM_BYTES
 from shapes.errors import ShapeError, check_size
 from shapes.integers import round_up
 from shapes.lazy import lazy
+from shapes.operands import LINE_BYTES, MOST_OPERANDS, WORKER, Operands
 from shapes.target import Target
 from shapes.view import Shape, View
 
 SCRATCH, RESULT, FIRST_INPUT = 0, 1, 2
 """A call's buffers, in order. Its packed constants follow its inputs."""
 
-PLACES = (*ROLES, "shared")
-"""A phase's operands. The last is memory that several phases pass their results through."""
-
-LINE_BYTES = 64
-# Zen 3: a parallel launch costs about 2 us, which is 6,000 cycles.
-PARALLEL_CYCLES = 14_000
-# In a shorter phase, moving a task's data to another core costs more than it saves.
-_BALANCED_CYCLES = 100_000
-# A worker with less to do spends longer fetching its operands from other cores.
-_SHARE_CYCLES = 2_000
 _MOST_CYCLES = 2**60
 
 
 @dataclass(frozen=True)
 class Spec:
-    """All that changes a piece of machine code: the name of its builder, and that builder's arguments."""
+    """All that changes a piece of machine code: a module of `kernels`, and the arguments of its `build`."""
 
     name: str
     arguments: tuple[Hashable, ...] = ()
@@ -40,37 +30,48 @@ def spec(name: str, *arguments: Hashable) -> Spec:
 
 
 @dataclass(frozen=True)
-class Phase:
-    """One body, run over `tasks` independent tasks. `job` is the record of sizes that it reads."""
+class Fault:
+    """What it means when a phase reports a value through its status. The value goes between the two texts."""
 
-    family: str
+    error: type[Exception]
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One body, run over `tasks` independent tasks."""
+
     body: Spec
     job: Hashable
-    operands: tuple[View | None, ...]
+    """The record of sizes that the body reads."""
+    operands: Operands
     tasks: int
     cycles: int
     """A rough cost on one core."""
     worker_bytes: int
-
-    @property
-    def most_workers(self) -> int:
-        """As many as have enough work to be worth waking."""
-        return min(self.tasks, self.cycles // _SHARE_CYCLES) if self.cycles >= PARALLEL_CYCLES else 1
+    """The scratch that each worker needs."""
+    most_workers: int
+    """As many as have enough work to be worth waking."""
+    balances: bool
+    """Whether workers take over each other's tasks."""
+    fault: Fault | None = None
 
     @property
     def parallel(self) -> bool:
         return self.most_workers > 1
-
-    @property
-    def balances(self) -> bool:
-        """Whether workers take over each other's tasks."""
-        return self.cycles >= _BALANCED_CYCLES
 
 
 @dataclass(frozen=True)
 class Program:
     phases: tuple[Phase, ...] = ()
     scratch_bytes: int = 0
+
+    @property
+    def family(self) -> str:
+        """Whose parallel loop runs it. It takes the copies around a kernel too, so only one compiles."""
+        families = (phase.body.name.partition(".")[0] for phase in self.phases)
+        return next((family for family in families if family in ("conv", "matmul")), "elementwise")
 
 
 @dataclass(frozen=True)
@@ -97,14 +98,14 @@ class Plan:
     reasons: tuple[str, ...]
     program: Program = Program()
     packings: tuple[Packing, ...] = ()
-    in_place: bool = False
-    """Whether the result may be the very same array as an input."""
-    over_residual: bool = False
-    """Whether it may be the very same array as the residual."""
+    overwritable: frozenset[int] = frozenset()
+    """The buffers of the inputs that may be the very same array as the result."""
     flops: int = 0
     """Of the plain formula: two for each product, or else one for each output."""
     siblings: tuple[Spec, ...] = ()
     """Code that the same call is likely to need at other sizes."""
+    options: tuple[tuple[str, Hashable], ...] = ()
+    """Those that the planner has checked, each in the one form that it has in a graph."""
 
     @property
     def out_shape(self) -> Shape:
@@ -112,7 +113,7 @@ class Plan:
 
     def may_overwrite(self, position: int) -> bool:
         """Whether the result may take the place of an input that has its shape, strides and item size."""
-        return self.in_place or (self.over_residual and position == ROLES.index("residual"))
+        return FIRST_INPUT + position in self.overwritable
 
     def __repr__(self) -> str:
         form = " blocked" if self.result.blocked else ""
@@ -137,11 +138,11 @@ class Draft:
     only_result: bool = False
     """Only the checks and the result are wanted, so a planner need not choose a kernel."""
     kernel: str = ""
-    in_place: bool = False
-    over_residual: bool = False
     products: int = 0
     siblings: tuple[Spec, ...] = ()
     _result: View | None = None
+    _options: dict[str, Hashable] = field(default_factory=dict)
+    _overwritable: set[int] = field(default_factory=set)
     _reasons: list[str] = field(default_factory=list)
     _phases: list[Phase] = field(default_factory=list)
     _packings: list[Packing] = field(default_factory=list)
@@ -176,6 +177,14 @@ class Draft:
     def note(self, reason: str) -> None:
         self._reasons.append(reason)
 
+    def normalise(self, **options: Hashable) -> None:
+        """State the one form of options that have several. The planner must accept that form too."""
+        self._options.update(options)
+
+    def allow_overwriting(self, *views: View | None) -> None:
+        """Each element of these inputs is read before the same element of the result is written."""
+        self._overwritable.update(view.buffer for view in views if view)
+
     def temporary(self, shape: Shape, dtype: str, *, blocked: bool = False) -> View:
         view = replace(View.dense(shape, dtype, blocked=blocked), offset_bytes=self._scratch_bytes)
         check_size(self.op, "a temporary", view.storage().shape, ITEM_BYTES[dtype])
@@ -184,23 +193,45 @@ class Draft:
 
     def run(
         self,
-        family: str,
         body: Spec,
         job: Hashable,
+        operands: Operands,
         *,
         tasks: int,
         cycles: float,
-        worker_bytes: int = 0,
-        **operands: View | None,
+        fault: Fault | None = None,
     ) -> None:
         """Add a phase. `cycles` is a rough cost, which decides whether threads are worth waking."""
+        views, costs, cycles = list(operands), self.target.costs, min(int(cycles), _MOST_CYCLES)
+        if len(views) > MOST_OPERANDS:
+            raise ValueError(
+                f"{self.op}: {len(views)} operands are past a kernel's limit of {MOST_OPERANDS}."
+            )
+        assert all(view.buffer < FIRST_INPUT for view in operands.results), (
+            "a phase must not write to an input"
+        )
+        own = (
+            view.offset_bytes + view.size * view.item_bytes
+            for view in views
+            if view and view.buffer == WORKER
+        )
+        worker_bytes = round_up(max(own, default=0), LINE_BYTES)
         check_size(self.op, "a worker's scratch", (worker_bytes,), 1)
         if tasks:
-            views = tuple(operands.get(role) for role in PLACES)
-            worker_bytes = round_up(worker_bytes, LINE_BYTES)
-            self._phases.append(
-                Phase(family, body, job, views, tasks, min(int(cycles), _MOST_CYCLES), worker_bytes)
+            phase = Phase(
+                body,
+                job,
+                operands,
+                tasks=tasks,
+                cycles=cycles,
+                worker_bytes=worker_bytes,
+                most_workers=min(tasks, cycles // costs.worker_share)
+                if cycles >= costs.parallel_phase
+                else 1,
+                balances=cycles >= costs.balanced_phase,
+                fault=fault,
             )
+            self._phases.append(phase)
 
     def pack(self, source: View, packer: Callable[["Draft", View], tuple[View, ...]]) -> tuple[View, ...]:
         """Run `packer`, which fills temporaries: in every call, or just once if `source` is constant."""
@@ -213,26 +244,22 @@ class Draft:
         return tuple(replace(view, buffer=buffer) for view in views)
 
     def program(self) -> Program:
-        """The copies that prepare a convolution or product run on its kernel, so that only one compiles."""
-        families = [phase.family for phase in self._phases if phase.family != "elementwise"]
-        phases = [replace(phase, family=families[0]) for phase in self._phases] if families else self._phases
-        return Program(tuple(phases), self._scratch_bytes)
+        return Program(tuple(self._phases), self._scratch_bytes)
 
     def finish(self) -> Plan:
         assert self._result is not None and (self.kernel or self.only_result)
-        reasons, packings = tuple(self._reasons), tuple(self._packings)
         return Plan(
-            self.op,
-            self.kernel,
-            self._result,
-            self.target,
-            reasons,
-            self.program(),
-            packings,
-            self.in_place,
-            self.over_residual,
-            2 * self.products or self._result.size,
-            self.siblings,
+            op=self.op,
+            kernel=self.kernel,
+            result=self._result,
+            target=self.target,
+            reasons=tuple(self._reasons),
+            program=self.program(),
+            packings=tuple(self._packings),
+            overwritable=frozenset(self._overwritable),
+            flops=2 * self.products or self._result.size,
+            siblings=self.siblings,
+            options=tuple(self._options.items()),
         )
 
 

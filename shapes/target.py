@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from shapes.costs import ZEN3, Costs
 from shapes.dtypes import ITEM_BYTES
 
 BLOCK = 16
@@ -34,6 +35,7 @@ class Target:
     cores: int = 2
     """Those that the process may use, never the threads in use. They decide only how fine the tasks are."""
     bf16_dot: bool = False
+    costs: Costs = ZEN3
 
     def __str__(self) -> str:
         return self.name

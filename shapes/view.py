@@ -18,9 +18,9 @@ def contiguous_strides(shape: Shape) -> Shape:
 
 
 def storage_shape(shape: Shape) -> Shape:
-    """The NCHW16c shape that stores a logical NCHW one."""
-    images, channels, height, width = shape
-    return images, ceil_div(channels, BLOCK), height, width, BLOCK
+    """The NCHW16c shape that stores a logical one, which has any number of axes after its channels."""
+    images, channels, *pixels = shape
+    return images, ceil_div(channels, BLOCK), *pixels, BLOCK
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class View:
 
     @classmethod
     def dense(cls, shape: Shape, dtype: str = "float32", *, blocked: bool = False) -> "View":
-        strides = contiguous_strides(storage_shape(shape))[:4] if blocked else contiguous_strides(shape)
+        strides = contiguous_strides(storage_shape(shape))[:-1] if blocked else contiguous_strides(shape)
         return cls(shape, strides, dtype, blocked)
 
     @property
@@ -101,7 +101,9 @@ class View:
     def broadcast_to(self, shape: Shape) -> "View":
         """The shapes must be known to fit. Axes of size 1 get a stride of 0."""
         own = self.with_rank(len(shape))
-        strides = tuple(0 if size == 1 else step for size, step in zip(own.shape, own.strides, strict=True))
+        strides = tuple(
+            0 if size == 1 else stride for size, stride in zip(own.shape, own.strides, strict=True)
+        )
         blocked = own.blocked and own.shape[1] > 1
         return View(shape, strides, own.dtype, blocked, own.constant, own.buffer, own.offset_bytes)
 

@@ -11,7 +11,7 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels.ops.annotations import ActivationName
-from shapes.activation import SMOOTH
+from shapes.elementwise.activation import NAMED
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,7 +21,7 @@ def test_the_version_is_a_release_number():
 
 
 def test_the_annotation_lists_every_activation():
-    assert set(get_args(ActivationName)) == {"relu", "relu6", *SMOOTH}
+    assert set(get_args(ActivationName)) == {"relu", "relu6", *NAMED}
 
 
 @pytest.mark.parametrize("first", ["", "import shapes;"])

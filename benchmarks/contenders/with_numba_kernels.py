@@ -24,7 +24,7 @@ from benchmarks.problems import (
     Unary,
 )
 from benchmarks.timing import Form
-from numba_kernels.ops.dispatch import using
+from numba_kernels.ops.targets import using
 from numba_kernels.runtime.host import host_target
 from shapes.target import ARM_2X2, Target
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from shapes.integers import round_up
-from shapes.plan import LINE_BYTES
+from shapes.operands import LINE_BYTES
 
 Lifetime = tuple[int, int, int]
 """The first and last call that use a buffer, and its bytes."""

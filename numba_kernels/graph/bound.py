@@ -9,7 +9,7 @@ import numpy as np
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.passes import optimise, passes_for
 from numba_kernels.graph.tracer import trace
-from numba_kernels.kernels import from_njit
+from numba_kernels.kernels.launch import from_njit
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.out import unwrapped

@@ -22,7 +22,7 @@ from numba_kernels.graph.traced import Traced
 from numba_kernels.graph.tracer import Algorithm, Constants, Fixed, constant_key, trace
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import current_target
+from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.weights import Weights
 from shapes import options
 

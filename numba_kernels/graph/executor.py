@@ -9,8 +9,8 @@ import numpy as np
 from numba_kernels.graph.arena import lay_out
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.schedule import Call, Schedule
+from numba_kernels.kernels.launch.step import Step
 from numba_kernels.kernels.registry import code_for
-from numba_kernels.kernels.step import Step
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.intake import numpy_type
 from numba_kernels.runtime.memory import aligned_empty
@@ -70,9 +70,8 @@ class Executable:
             buffer, offset = places[view.buffer]
             return view.placed(buffer, offset + view.offset_bytes)
 
-        phases = call.plan.program.phases
         return [
-            replace(phase, operands=tuple(v and relocated(v) for v in phase.operands)) for phase in phases
+            replace(phase, operands=phase.operands.mapped(relocated)) for phase in call.plan.program.phases
         ]
 
     def compile_siblings(self) -> None:

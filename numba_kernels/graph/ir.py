@@ -1,15 +1,18 @@
 """The typed graph. Its contents may change in any release."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from numba_kernels.ops.dispatch import Operator, Trait
+from numba_kernels.ops.dispatch import Operator
 from numba_kernels.ops.intake import TYPE_NAMES, numpy_type
+from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.weights import Weights
+from shapes.elementwise.expression import Expression, X
 from shapes.view import Shape, View
 
 Move = tuple[str, Any]
@@ -23,7 +26,7 @@ def _dense_view(shape: Shape, dtype: str, blocked: bool, constant: bool) -> View
     return replace(View.dense(shape, dtype, blocked=blocked), constant=constant)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Value:
     shape: Shape
     type_name: str
@@ -52,16 +55,17 @@ class Value:
         return f"{self.type_name}[{', '.join(map(str, self.shape))}]{' blocked' * self.blocked}"
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Node:
     """Without an `operator` it only changes strides: it is a "split", or a move by its option "to"."""
 
     op: str
     operator: Operator | None
-    inputs: list[Value | None]
-    options: dict[str, Any]
-    outputs: list[Value]
-    moves_in: dict[int, tuple[Move, ...]] = field(default_factory=dict)
+    inputs: tuple[Value | None, ...]
+    options: Mapping[str, Any]
+    """Each in the one hashable form that its planner has given it."""
+    outputs: tuple[Value, ...]
+    moves_in: Mapping[int, tuple[Move, ...]] = field(default_factory=dict)
     """For an input's position, the moves that the operator sees it through."""
     moves_out: tuple[Move, ...] = ()
     """The reshapes and transposes that lead from `computed_shape` to the output."""
@@ -74,6 +78,16 @@ class Node:
     @property
     def operands(self) -> list[Value]:
         return [value for value in self.inputs if value is not None]
+
+    @property
+    def activation(self) -> Expression:
+        return self.options.get("activation", X)
+
+    def with_input(self, position: int, value: Value) -> "Node":
+        return replace(self, inputs=(*self.inputs[:position], value, *self.inputs[position + 1 :]))
+
+    def with_options(self, **options: object) -> "Node":
+        return replace(self, options={**self.options, **options})
 
     def has(self, trait: Trait) -> bool:
         return self.operator is not None and trait in self.operator.traits
@@ -113,13 +127,23 @@ class Graph:
         return {value: node for node in self.nodes for value in node.outputs}
 
     def decline(self, what: str, node: Node, reason: str) -> None:
-        self.notes.append(f"{what}: {node}: {reason}")
+        if (note := f"{what}: {node}: {reason}") not in self.notes:
+            self.notes.append(note)
+
+    def live_nodes(self) -> list[Node]:
+        """Those that a result depends on."""
+        live, kept = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if live.intersection(node.outputs):
+                live.update(node.operands)
+                kept.append(node)
+        return kept[::-1]
 
     def __repr__(self) -> str:
         defined = [*self.inputs, *(value for node in self.nodes for value in node.outputs)]
         names = {value: f"%{number}" for number, value in enumerate(defined)}
 
-        def declare(values: list[Value]) -> str:
+        def declare(values: Sequence[Value]) -> str:
             return ", ".join(f"{names[value]}: {value}" for value in values)
 
         def mention(value: Value | None) -> str:
@@ -132,30 +156,21 @@ class Graph:
             moved = [mention(v) + _describe(node.moves_in.get(i, ())) for i, v in enumerate(node.inputs)]
             while moved[-1] == "_":
                 moved.pop()
-            given = [
-                f"{k}={v!r}"
-                for k, v in node.options.items()
-                if (k, repr(v)) not in _DEFAULTS and v is not None
-            ]
+            given = [f"{name}={value!r}" for name, value in node.options.items() if _is_notable(name, value)]
             call = f"{node.op}({', '.join(moved + given)}){_describe(node.moves_out)}"
             lines.append(f"  {declare(node.outputs)} = {call}")
         lines.append(f"  return {', '.join(map(mention, self.outputs))}")
         return "\n".join(lines + [f"  # {note}" for note in self.notes])
 
 
-_DEFAULTS = {
-    *((name, text) for name in ("stride", "dilation", "groups", "alpha") for text in ("1", "1.0", "(1, 1)")),
-    *((name, "False") for name in ("transpose_a", "transpose_b", "keepdims", "ceil_mode", "blocked")),
-    *(("padding", text) for text in ("0", "((0, 0), (0, 0))")),
-    ("layout", "'NCHW'"),
-    ("algorithm", "'auto'"),
-    ("blocked", "True"),
-}
+_DEFAULTS = {"groups": 1, "alpha": 1, "layout": "NCHW", "algorithm": "auto", "activation": X}
+
+
+def _is_notable(name: str, value: object) -> bool:
+    if name in ("stride", "dilation", "padding") and isinstance(value, tuple):
+        return bool(np.any(np.not_equal(value, name != "padding")))
+    return value is not False and value != _DEFAULTS.get(name) and name not in ("blocked", "any_padding")
 
 
 def _describe(moves: tuple[Move, ...]) -> str:
     return "".join(f".{name}{to}" for name, to in moves)
-
-
-def substitute(values: list[Any], replacements: dict[Value, Value]) -> list[Any]:
-    return [replacements.get(value, value) for value in values]

@@ -1,15 +1,18 @@
 """Asks the shape engine about nodes, and checks a graph against its answers."""
 
 import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from math import prod
 from typing import Any
 
 from numba_kernels.graph.ir import Graph, Move, Node, Value
 from numba_kernels.ops import unexported  # noqa: F401  Its operators join the table.
-from numba_kernels.ops.dispatch import OPERATORS, Operator, current_target
-from shapes import strided
+from numba_kernels.ops.dispatch import OPERATORS, Operator
+from numba_kernels.ops.targets import current_target
 from shapes.broadcast import check_broadcasts_to
+from shapes.movement import strided
 from shapes.plan import Plan
 from shapes.target import Target
 from shapes.view import Shape, View
@@ -23,19 +26,19 @@ def _cached_plan(
 
 
 @lru_cache(maxsize=1024)
-def _cached_result(operator: Operator, views: tuple[View | None, ...], options: bytes) -> View:
-    return operator.plan_views(views, None, pickle.loads(options), current_target(), only_result=True).result
+def _cached_check(operator: Operator, views: tuple[View | None, ...], options: bytes) -> Plan:
+    return operator.plan_views(views, None, pickle.loads(options), current_target(), only_result=True)
 
 
-def plan_for(operator: Operator, views: list[View | None], options: dict[str, Any], out: View) -> Plan:
+def plan_for(operator: Operator, views: list[View | None], options: Mapping[str, Any], out: View) -> Plan:
     """The plan is for views at the start of their buffers, so that equal nodes share it."""
     bare = tuple(view and view.placed(0) for view in views)
     return _cached_plan(operator, bare, out.placed(0), pickle.dumps(options), current_target())
 
 
-def result_for(operator: Operator, views: list[View | None], options: dict[str, Any]) -> View:
-    """Checks a call as planning does, in a fraction of the time."""
-    return _cached_result(operator, tuple(views), pickle.dumps(options))
+def checked(operator: Operator, views: list[View | None], options: Mapping[str, Any]) -> Plan:
+    """A plan of just the result and the options, which takes a fraction of the time."""
+    return _cached_check(operator, tuple(views), pickle.dumps(options))
 
 
 def moved(view: View, move: Move) -> View | None:
@@ -72,23 +75,33 @@ def moves_of(node: Node) -> list[Move]:
     return [("slice", ranges) for ranges in pieces]
 
 
-def inferred_outputs(node: Node) -> list[Value]:
+def _inferred(node: Node) -> Node:
+    """With its outputs, and its options in their normal form."""
     if node.operator is None:
         (x,) = node.operands
-        return [Value(shape_after(x.shape, (move,)), x.type_name, x.blocked) for move in moves_of(node)]
+        outputs = (Value(shape_after(x.shape, (move,)), x.type_name, x.blocked) for move in moves_of(node))
+        return replace(node, outputs=tuple(outputs))
     views = [value.view if value else None for value in node.inputs]
     for position, moves in node.moves_in.items():
         value = node.inputs[position]
         assert value is not None
         views[position] = View.dense(shape_after(value.shape, moves), value.type_name)
-    result = result_for(node.operator, views, node.options)
-    return [Value(shape_after(result.shape, node.moves_out), result.dtype, result.blocked)]
+    plan = checked(node.operator, views, node.options)
+    output = Value(shape_after(plan.out_shape, node.moves_out), plan.result.dtype, plan.result.blocked)
+    return replace(node, options={**node.options, **dict(plan.options)}, outputs=(output,))
 
 
-def make_node(op: str, operator: Operator | None, inputs: list[Value | None], **options: Any) -> Node:
-    node = Node(op, operator, inputs, options, [])
-    node.outputs = inferred_outputs(node)
-    return node
+def make_node(op: str, operator: Operator | None, inputs: Sequence[Value | None], **options: object) -> Node:
+    return _inferred(Node(op, operator, tuple(inputs), options, ()))
+
+
+def call(op: str, *inputs: Value | None, **options: object) -> Node:
+    """Of an entry in the operator table."""
+    return make_node(op, OPERATORS[op], inputs, **options)
+
+
+def move_node(op: str, value: Value, to: object) -> Node:
+    return make_node(op, None, [value], to=to)
 
 
 def cast_node(value: Value, dtype: str, op: str = "cast") -> Node:
@@ -110,7 +123,7 @@ def verify(graph: Graph) -> None:
 
     for node in graph.nodes:
         check_defined(node.operands, node)
-        if repr(expected := inferred_outputs(node)) != repr(node.outputs):
+        if repr(expected := _inferred(node).outputs) != repr(node.outputs):
             raise AssertionError(f"{node} should give {expected}")
         if node.operator is None and node.op != "split" and node.output.blocked:
             raise AssertionError(f"{node} cannot take a blocked value")

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from numba_kernels.graph.executor import Executable
-from numba_kernels.kernels.step import Step
+from numba_kernels.kernels.launch.step import Step
 from numba_kernels.runtime.host import cpu_name
 from numba_kernels.runtime.memory import aligned_bytes
 from shapes.plan import Program

@@ -1,19 +1,16 @@
 """The stand-in for an array while a function is traced."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from numba_kernels.graph.aliasing import Order, Place, order_after
+from numba_kernels.graph.aliasing import Hazard, Order, Place, order_after
 from numba_kernels.graph.ir import Value
 from numba_kernels.ops import elementwise, matmul, movement
 from numba_kernels.ops.dispatch import Deferred, Operator, Options
-from shapes import strided
+from shapes.movement import strided
 from shapes.view import Shape
-
-if TYPE_CHECKING:
-    from numba_kernels.graph.tracer import Tracer
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "+": elementwise.add,
@@ -24,6 +21,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "matmul": "@"}
 """By the name of NumPy's ufunc."""
+
+
+class Recorder(Protocol):
+    """What a traced value asks of its tracer."""
+
+    def record(
+        self, operator: Operator, operands: tuple[Any, ...], out: Any, options: dict[str, Any]
+    ) -> "Traced": ...
+    def record_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any: ...
+    def record_nested(self, function: Callable[..., Any], args: Sequence[Any], algorithm: Any) -> Any: ...
+    def value_of(self, op: str, operand: Any, dtype: str | None = None) -> Value: ...
+    def refuse(self, hazards: list[Hazard]) -> None: ...
 
 
 def _order_after(operand: Any, axes: slice = slice(None)) -> Order:
@@ -59,7 +68,7 @@ class Traced(Deferred):
     """
 
     def __init__(
-        self, tracer: "Tracer", value: Value, blocked: bool = False, place: Place | None = None
+        self, tracer: Recorder, value: Value, blocked: bool = False, place: Place | None = None
     ) -> None:
         self.tracer, self.value, self.blocked = tracer, value, blocked
         self.place = place or Place.new(value.shape)

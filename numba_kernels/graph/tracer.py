@@ -10,13 +10,13 @@ import numpy as np
 
 from numba_kernels.graph.aliasing import Hazard, Order, Place
 from numba_kernels.graph.ir import RESIDUAL, Graph, Node, Value
-from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
-from numba_kernels.graph.planning import cast_node, make_node, moves_of, reorder_node, result_for
+from numba_kernels.graph.planning import cast_node, checked, make_node, move_node, moves_of, reorder_node
 from numba_kernels.graph.traced import Traced
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import OPERATORS, Operator, Trait
+from numba_kernels.ops.dispatch import OPERATORS, Operator
 from numba_kernels.ops.out import unwrapped
+from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.weights import Weights
 from shapes.broadcast import trailing_axes
 from shapes.view import Shape, View, storage_shape
@@ -76,7 +76,7 @@ class Tracer:
         return node.output
 
     def _move(self, op: str, value: Value, to: Any) -> Value:
-        return self.add(make_node(op, None, [value], to=to))
+        return self.add(move_node(op, value, to))
 
     def refuse(self, hazards: list[Hazard]) -> None:
         for hazard in hazards:
@@ -93,8 +93,7 @@ class Tracer:
 
     def refuse_stale_results(self) -> None:
         if self._stale:
-            drop_dead_nodes(self.graph)
-            for node in self.graph.nodes:
+            for node in self.graph.live_nodes():
                 self.refuse(self._stale.get(node.output, []))
 
     def _check_own(self, op: str, operand: Traced) -> None:
@@ -141,7 +140,7 @@ class Tracer:
         ]
         try:
             options = pickle.loads(pickle.dumps(options))
-            result = result_for(operator, views, options)
+            result = checked(operator, views, options).result
         except (TypeError, AttributeError, pickle.PicklingError):
             # An option may not even pickle. The planner itself says best what is wrong.
             operator.plan(taken, None, options)
@@ -194,7 +193,7 @@ class Tracer:
         views = []
         for value, move in zip(node.outputs, moves_of(node), strict=True):
             if (place := source.viewed(move)) is None:
-                node.inputs[0] = self._read(op, x)
+                node = node.with_input(0, self._read(op, x))
                 place = source.copied(value.shape)
             views.append(Traced(self, value, place=place))
         self.graph.nodes.append(node)

@@ -93,13 +93,11 @@ class Model:
         return arguments
 
     def _run(self, arrays: Sequence[Any], by_name: Mapping[str, Any]) -> list[np.ndarray]:
-        results = self._compiled(*self._arguments(arrays, by_name))
-        for low, high, size, node in results[len(self.outputs) :]:
-            if low < -size or high >= size:
-                index = low if low < -size else high
-                label = self._walk.nodes[node].label
-                raise ValueError(f"{label}: index {index} is out of range for an axis of size {size}.")
-        return list(results[: len(self.outputs)])
+        try:
+            return list(self._compiled(*self._arguments(arrays, by_name)))
+        except IndexError as error:
+            # All bad input to a model is a ValueError.
+            raise ValueError(*error.args) from None
 
     def __call__(self, /, *arrays: Any, **arrays_by_name: Any) -> Any:
         """One array, or a tuple if the model has several outputs."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from math import prod
 from typing import Any, TypeAlias
 
@@ -44,15 +43,8 @@ _BOOKKEEPING: dict[str, Callable[..., Any]] = {
 }
 
 
-@dataclass
-class Context:
-    """`checks` gathers the range of each index that is known only at run time."""
-
-    node: int = 0
-    checks: list[Tensor] = field(default_factory=list)
-
-
-context: ContextVar[Context] = ContextVar("context")
+node_label: ContextVar[str] = ContextVar("node_label")
+"""Of the node that is being converted, for the errors that can arise only when the model runs."""
 
 
 def is_known(*values: Tensor) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numba_kernels.graph.traced import Traced
 from numba_kernels.onnx.declared import Types, declared_types
 from numba_kernels.onnx.nodes import Binder, BoundNode
-from numba_kernels.onnx.values import Context, Tensor, cast, context, is_known, widened
+from numba_kernels.onnx.values import Tensor, cast, is_known, node_label, widened
 from numba_kernels.ops.weights import Weights
 from shapes import ShapeError
 from shapes.errors import check_size
@@ -20,6 +20,7 @@ def _convert(node: BoundNode, inputs: list[Tensor], types: Types) -> list[Tensor
         supplied["outputs"] = len(node.outputs)
     if "input_types" in node.converter.supplied:
         supplied["input_types"] = [types[name] for name in node.inputs]
+    node_label.set(node.label)
     try:
         results = node.converter.function(*inputs, **node.attributes, **supplied)
         results = results if isinstance(results, list | tuple) else [results]
@@ -77,10 +78,7 @@ class Walk:
         return self._kept[name].array
 
     def __call__(self, share: Callable[[Weights], None], *arguments: Tensor) -> tuple[Tensor, ...]:
-        """After the inputs may come the positions of some defaults, and then the values fed for those.
-
-        It returns the outputs, and then the range of each index that must be checked.
-        """
+        """After the inputs may come the positions of some defaults, and then the values fed for those."""
         fed = dict(zip(self._inputs, arguments, strict=False))
         types = self.types
         if any(types[name] is None for name in fed):
@@ -98,27 +96,22 @@ class Walk:
             for name in constants.intersection(names):
                 values[name] = self._keep(name, values[name], share)
 
-        token = context.set(state := Context())
-        try:
-            for state.node, node in enumerate(self.nodes):
-                if state.node in skipped:
-                    continue
-                if not (foldable := constants.issuperset(filter(None, node.inputs))):
-                    keep(node.inputs)
-                results = _convert(node, [values[name] for name in node.inputs], types)
-                values.update(zip(node.outputs, results, strict=False))
-                values[""] = None
-                if foldable and is_known(*results):
-                    constants.update(filter(None, node.outputs))
-                    folded.add(state.node)
-                elif foldable:
-                    keep(node.inputs)
-                for name in self._last_uses[state.node]:
-                    del values[name]
-        finally:
-            context.reset(token)
+        for number, node in enumerate(self.nodes):
+            if number in skipped:
+                continue
+            if not (foldable := constants.issuperset(filter(None, node.inputs))):
+                keep(node.inputs)
+            results = _convert(node, [values[name] for name in node.inputs], types)
+            values.update(zip(node.outputs, results, strict=False))
+            values[""] = None
+            if foldable and is_known(*results):
+                constants.update(filter(None, node.outputs))
+                folded.add(number)
+            elif foldable:
+                keep(node.inputs)
+            for name in self._last_uses[number]:
+                del values[name]
         keep(names := [port.name for port in self._outputs])
         if not overrides:
             self._folded = frozenset(folded)
-        outputs = (values[name] if types[name] is None else cast(values[name], types[name]) for name in names)
-        return *outputs, *state.checks
+        return tuple(values[n] if types[n] is None else cast(values[n], types[n]) for n in names)

@@ -9,10 +9,11 @@ from numba_kernels.ops import intake
 from numba_kernels.ops.annotations import BlockedOut, Layout2d, Out
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.clip import clip as clip
-from numba_kernels.ops.dispatch import Operator, Trait, arrays
+from numba_kernels.ops.dispatch import Operator
+from numba_kernels.ops.intake import arrays
+from numba_kernels.ops.traits import Trait
 from shapes import dtypes
-from shapes.activation import Activation
-from shapes.elementwise.rules import plan_prelu, plan_unary
+from shapes.elementwise.rules import plan_activation, plan_prelu
 
 _ELEMENTWISE = Trait.ELEMENTWISE | Trait.BFLOAT16
 _ACTIVATION = _ELEMENTWISE | Trait.ACTIVATION
@@ -25,14 +26,8 @@ class Unary(Protocol):
     def __call__(self, x: ArrayLike, *, out: Out = None) -> np.ndarray: ...
 
 
-def _unary(name: str, formula: str, activation: Any = None) -> Unary:
-    operator = Operator(
-        name,
-        plan_unary,
-        arrays,
-        {"activation": activation or name},
-        traits=_ACTIVATION if activation is None else Trait.ELEMENTWISE,
-    )
+def _unary(name: str, formula: str) -> Unary:
+    operator = Operator(name, plan_activation, arrays, {"activation": name}, traits=_ACTIVATION)
 
     def function(x: ArrayLike, *, out: Any = None) -> Any:
         return operator((x,), out)
@@ -52,9 +47,6 @@ silu = _unary("silu", "x * sigmoid(x)")
 hard_sigmoid = _unary("hard_sigmoid", "relu6(x + 3) / 6")
 hard_swish = _unary("hard_swish", "x * hard_sigmoid(x)")
 mish = _unary("mish", "x * tanh(log(1 + exp(x)))")
-# In the table, and not exported.
-exp = _unary("exp", "exp(x)", Activation("exp"))
-erf = _unary("erf", "erf(x)", Activation("erf"))
 
 
 def _take_in_prelu(op: str, x: Any, alpha: Any) -> tuple[Any, ...]:
@@ -63,7 +55,7 @@ def _take_in_prelu(op: str, x: Any, alpha: Any) -> tuple[Any, ...]:
     return x, intake.as_side_operand(op, "alpha", slopes, dtypes.floating(intake.dtype_of(x)))
 
 
-_LEAKY_RELU = Operator("leaky_relu", plan_unary, arrays, traits=_ACTIVATION)
+_LEAKY_RELU = Operator("leaky_relu", plan_activation, arrays, traits=_ACTIVATION)
 _PRELU = Operator("prelu", plan_prelu, _take_in_prelu, traits=_ELEMENTWISE)
 
 

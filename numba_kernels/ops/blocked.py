@@ -1,13 +1,14 @@
 """The blocked array."""
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from numba_kernels.ops.stored import opened, stamped
 
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""Those that a Blocked's methods call. Their modules, which import this one, enter them."""
 _Operator = Callable[["Blocked", "Blocked | float | Sequence[Any]"], "Blocked"]
 
 
@@ -17,8 +18,7 @@ def _operators(name: str) -> tuple[_Operator, _Operator]:
     def operate(x: Any, y: Any) -> Any:
         if not {type(x), type(y)} <= {Blocked, bool, int, float, list, tuple}:
             return NotImplemented
-        # That module imports this one.
-        return getattr(import_module("numba_kernels.ops.elementwise"), name)(x, y)
+        return FUNCTIONS[name](x, y)
 
     return operate, lambda y, x: operate(x, y)
 
@@ -61,11 +61,9 @@ class Blocked:
         return f"Blocked(shape={self.shape}, dtype={self.dtype})"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        from numba_kernels.ops.layout import from_blocked
-
         if copy is False:
             raise ValueError("a Blocked cannot be viewed as NCHW without a copy")
-        return np.asarray(from_blocked(self), dtype)
+        return np.asarray(FUNCTIONS["from_blocked"](self), dtype)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
@@ -76,7 +74,5 @@ class Blocked:
         return stamped(array=np.asarray(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from numba_kernels.ops.layout import to_blocked
-
-        made = to_blocked(opened("Blocked", state)["array"])
+        made = FUNCTIONS["to_blocked"](opened("Blocked", state)["array"])
         self._data, self._shape = made._data, made._shape

@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike
 from numba_kernels.ops import intake
 from numba_kernels.ops.annotations import BlockedOut, Out
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import Deferred, Operator, Trait, arrays
+from numba_kernels.ops.dispatch import Deferred, Operator
 from numba_kernels.ops.elementwise import maximum, minimum, with_weak_scalars
+from numba_kernels.ops.intake import arrays
+from numba_kernels.ops.traits import Trait
 from shapes import dtypes
-from shapes.elementwise.rules import plan_clip, plan_unary
+from shapes.elementwise.rules import plan_activation, plan_primitive
 
 Bound: TypeAlias = ArrayLike | None
 _take_in_weakly = with_weak_scalars("x", "low", "high")
@@ -32,8 +34,10 @@ def _take_in_between(op: str, *operands: Any) -> tuple[Any, ...]:
 
 
 _TRAITS = Trait.ELEMENTWISE | Trait.BFLOAT16
-_CLIP = Operator("clip", plan_unary, arrays, traits=_TRAITS | Trait.ACTIVATION)
-_CLIP_BETWEEN = Operator("clip", plan_clip, _take_in_between, variant=" between arrays", traits=_TRAITS)
+_CLIP = Operator("clip", plan_activation, arrays, traits=_TRAITS | Trait.ACTIVATION)
+_CLIP_BETWEEN = Operator(
+    "clip", plan_primitive, _take_in_between, {"primitive": "clip"}, variant=" between arrays", traits=_TRAITS
+)
 
 
 def _is_number(bound: Any) -> bool:

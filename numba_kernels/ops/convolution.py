@@ -18,15 +18,18 @@ from numba_kernels.ops.annotations import (
     PerAxis,
 )
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import Deferred, Operator, Trait, arrays
+from numba_kernels.ops.dispatch import Deferred, Operator
+from numba_kernels.ops.intake import arrays
 from numba_kernels.ops.layer import Layer, Shown
 from numba_kernels.ops.out import clean_out
+from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.weighted import WeightedOperator
 from numba_kernels.ops.weights import Weights
 from shapes import dtypes
 from shapes.conv.rules import check_algorithm, may_choose_winograd, plan_conv, plan_pool, read_settings
 from shapes.conv.wide import conv_dtype
 from shapes.conv.winograd import FEWEST_CHANNELS
+from shapes.elementwise.activation import as_option
 from shapes.lazy import lazy
 
 
@@ -210,7 +213,7 @@ class Conv2d(Layer):
         settings = read_settings("Conv2d", 2, shape, bias_shape, **options)
         least_dtype = "float32" if self._weight.weak else conv_dtype("float32", intake.dtype_of(self._weight))
         check_algorithm("Conv2d", shape, settings, least_dtype)
-        self._options = {**vars(settings), "activation": settings.activation.as_option()}
+        self._options = {**vars(settings), "activation": as_option(settings.activation)}
 
     @lazy
     def _call_options(self) -> dict[str, Any]:

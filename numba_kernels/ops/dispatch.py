@@ -1,74 +1,28 @@
-"""The way of a call: take the arrays in, look up the step for their shapes, and run it."""
+"""The table of operators, and the way of a call: take the arrays in, look up their step, and run it."""
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import Flag, auto
-from math import prod
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from numba_kernels.kernels.program import Extent
-from numba_kernels.kernels.step import Step
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.out import clean_out, may_overlap_itself, unwrapped
+from numba_kernels.ops.prepared import Prepared, remember, steps
+from numba_kernels.ops.targets import current_target
+from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.weights import Weights
-from numba_kernels.runtime.host import host_target
-from numba_kernels.runtime.memory import aligned_empty
-from shapes.plan import FIRST_INPUT, RESULT, Plan, make_plan
+from shapes.plan import Plan, make_plan
 from shapes.target import Target
 from shapes.view import View
 
 Options = dict[str, Any] | None
-_MOST_STEPS = 2048
-# Below this, aligning a result costs more than it saves.
-_ALIGNED_FROM_BYTES = 16384
 
 OPERATORS: dict[str, "Operator"] = {}
-steps: dict[tuple[Any, ...], "Prepared"] = {}
-_forced_target: Target | None = None
-
-
-def current_target() -> Target:
-    return _forced_target or host_target()
-
-
-@contextmanager
-def using(target: Target) -> Iterator[None]:
-    """Plan for another machine, in every thread. This is for tests and benchmarks."""
-    global _forced_target
-    previous, _forced_target = _forced_target, target
-    steps.clear()
-    try:
-        yield
-    finally:
-        _forced_target = previous
-        steps.clear()
-
-
-class Trait(Flag):
-    """What graph passes may assume of an operator."""
-
-    NONE = 0
-    ELEMENTWISE = auto()
-    """It takes any layout, and gives a blocked result if an operand is blocked."""
-    BINARY = auto()
-    """It takes an `activation`."""
-    ACTIVATION = auto()
-    """It can be the `activation` of another."""
-    EPILOGUE = auto()
-    """Its operands are x, weight, bias and residual, and it takes an `activation`."""
-    WINDOW = auto()
-    """It slides over an image, and can give either layout."""
-    REDUCTION = auto()
-    COPY = auto()
-    BFLOAT16 = auto()
-    """A graph may lower it to bfloat16."""
 
 
 class Deferred(ABC):
@@ -81,37 +35,6 @@ class Deferred(ABC):
 
     def take_over_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
         raise NotImplementedError
-
-
-class Prepared:
-    """A plan bound to code, for operands of one set of shapes, strides and types."""
-
-    def __init__(self, plan: Plan, inputs: list[View | None]) -> None:
-        result = plan.result
-        self.dtype, self.shape = intake.numpy_type(result.dtype), result.storage().shape
-        self.channels = result.shape[1] if result.blocked else None
-        self.small = not result.blocked and prod(self.shape) * result.item_bytes < _ALIGNED_FROM_BYTES
-        self.packings = [(p.buffer - FIRST_INPUT, p.name, p.program) for p in plan.packings]
-
-        def coincides(view: View) -> bool:
-            same_form = (view.shape, view.item_bytes, view.blocked) == (
-                result.shape,
-                result.item_bytes,
-                result.blocked,
-            )
-            return (
-                same_form and view.broadcast_to(view.shape).strides == result.broadcast_to(view.shape).strides
-            )
-
-        extents = [
-            Extent(FIRST_INPUT + i, *view.extent_bytes(), plan.may_overwrite(i) and coincides(view))
-            for i, view in enumerate(inputs)
-            if view and view.size and result.size
-        ]
-        self.step = Step(plan.program, Extent(RESULT, *result.extent_bytes()), extents)
-
-    def allocate(self) -> ndarray:
-        return np.empty(self.shape, self.dtype) if self.small else aligned_empty(self.shape, self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +84,8 @@ class Operator:
         if prepared is None:
             if not clean:
                 return self._take_in_and_call(operands, out, options)
-            prepared = self._prepare(signature, operands, out, options)
+            inputs = [intake.view_of(self.name, operand) for operand in operands]
+            prepared = remember(signature, Prepared(self.plan(operands, out, options), inputs))
         if out is None:
             buffers[0] = out = prepared.allocate()
             if prepared.channels is not None:
@@ -194,8 +118,7 @@ class Operator:
             *views,
             out=out,
             only_result=only_result,
-            **self.fixed,
-            **(options or {}),
+            **{**self.fixed, **(options or {})},
         )
 
     def _take_in_and_call(self, operands: tuple[Any, ...], out: Any, options: Options) -> Any:
@@ -218,19 +141,3 @@ class Operator:
         result = self(operands, None, options)
         np.copyto(*((out._data, result._data) if isinstance(out, Blocked) else (out, result)))
         return out
-
-    def _prepare(
-        self, signature: tuple[Any, ...], operands: tuple[Any, ...], out: Any, options: Options
-    ) -> Prepared:
-        inputs = [intake.view_of(self.name, operand) for operand in operands]
-        prepared = steps[signature] = Prepared(self.plan(operands, out, options), inputs)
-        if len(steps) > _MOST_STEPS:
-            # Another thread may be evicting too.
-            with suppress(KeyError, RuntimeError, StopIteration):
-                del steps[next(iter(steps))]
-        return prepared
-
-
-def arrays(op: str, *operands: Any) -> tuple[Any, ...]:
-    """The intake of operators that have no side operand."""
-    return tuple(intake.as_operand(op, "x", operand) for operand in operands)

@@ -8,13 +8,15 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from numba_kernels.kernels.step import NO_SCRATCH
+from numba_kernels.kernels.launch.step import NO_SCRATCH
 from numba_kernels.ops import intake
 from numba_kernels.ops.annotations import ActivationOption, BlockedOut, Out
-from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import Operator, Trait, steps
+from numba_kernels.ops.blocked import FUNCTIONS, Blocked
+from numba_kernels.ops.dispatch import Operator
+from numba_kernels.ops.prepared import steps
+from numba_kernels.ops.traits import Trait
 from shapes import dtypes
-from shapes.elementwise.rules import binary_dtype, plan_binary
+from shapes.elementwise.rules import computed_dtype, plan_binary
 
 
 class Binary(Protocol):
@@ -64,7 +66,7 @@ def with_weak_scalars(*names: str) -> Callable[..., tuple[Any, ...]]:
         strong = dtypes.promote(
             "bool", *(intake.dtype_of(v) for v in taken if not intake.is_python_scalar(v))
         )
-        dtype = intake.numpy_type(binary_dtype(op, reduce(dtypes.promote_weak, scalars, strong)))
+        dtype = intake.numpy_type(computed_dtype(op, reduce(dtypes.promote_weak, scalars, strong)))
         try:
             return tuple(np.array(v, dtype) if intake.is_python_scalar(v) else v for v in taken)
         except OverflowError:
@@ -78,7 +80,7 @@ def _binary(name: str, formula: str) -> Binary:
         name,
         plan_binary,
         with_weak_scalars("x", "y"),
-        {"formula": name},
+        {"primitive": name},
         traits=Trait.ELEMENTWISE | Trait.BINARY | Trait.BFLOAT16,
     )
 
@@ -136,3 +138,4 @@ multiply = _binary("multiply", "x * y")
 divide = _binary("divide", "x / y")
 maximum = _binary("maximum", "the larger of x and y, or NaN")
 minimum = _binary("minimum", "the smaller of x and y, or NaN")
+FUNCTIONS.update(add=add, subtract=subtract, multiply=multiply, divide=divide)

@@ -143,3 +143,8 @@ def view_of(op: str, operand: Operand | None) -> View | None:
     check_size(op, "an operand", array.shape, array.itemsize)
     strides = tuple(stride // array.itemsize for stride in array.strides)
     return View(array.shape, strides, dtype_of(operand), constant=isinstance(operand, Weights))
+
+
+def arrays(op: str, *operands: Any) -> tuple[Operand, ...]:
+    """The intake of operators that have no side operand."""
+    return tuple(as_operand(op, "x", operand) for operand in operands)

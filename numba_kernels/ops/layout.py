@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_kernels.ops.annotations import BlockedOut, Layout2d, Out
-from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import Operator, arrays
-from shapes.reorder import plan_from_blocked, plan_to_blocked
+from numba_kernels.ops.blocked import FUNCTIONS, Blocked
+from numba_kernels.ops.dispatch import Operator
+from numba_kernels.ops.intake import arrays
+from shapes.layout.reorder import plan_from_blocked, plan_to_blocked
 
 _TO_BLOCKED = Operator("to_blocked", plan_to_blocked, arrays)
 _FROM_BLOCKED = Operator("from_blocked", plan_from_blocked, arrays)
@@ -20,3 +21,6 @@ def to_blocked(x: ArrayLike, *, layout: Layout2d = "NCHW", out: BlockedOut = Non
 def from_blocked(blocked: Blocked, *, layout: Layout2d = "NCHW", out: Out = None) -> np.ndarray:
     """Copy a `Blocked` to a plain array, "NCHW" or "NHWC"."""
     return _FROM_BLOCKED((blocked,), out, {"layout": layout})
+
+
+FUNCTIONS.update(to_blocked=to_blocked, from_blocked=from_blocked)

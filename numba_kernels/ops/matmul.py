@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 
 from numba_kernels.ops import intake
 from numba_kernels.ops.annotations import ActivationOption, Out
-from numba_kernels.ops.dispatch import Operator, Trait
+from numba_kernels.ops.dispatch import Operator
 from numba_kernels.ops.explain import EXPLAINERS
 from numba_kernels.ops.layer import Layer
+from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.weighted import WeightedOperator
 from shapes import dtypes
-from shapes.activation import read_activation
+from shapes.elementwise.activation import as_option, read_activation
 from shapes.matmul.rules import check_linear, plan_linear, plan_matmul, plan_matmul_grad
 from shapes.plan import Plan
 
@@ -107,7 +108,7 @@ class Linear(Layer):
         self, weight: ArrayLike, bias: ArrayLike | None = None, *, activation: ActivationOption = None
     ) -> None:
         check_linear("Linear", *self._hold(weight, bias))
-        self._options = {"activation": read_activation("Linear", activation).as_option()}
+        self._options = {"activation": as_option(read_activation("Linear", activation))}
 
     def __call__(self, x: ArrayLike, *, residual: ArrayLike | None = None, out: Out = None) -> np.ndarray:
         return _LINEAR((x, self._weight, self._bias, residual), out, self._options)

@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from numba_kernels.ops import intake
 from numba_kernels.ops.annotations import Out
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.dispatch import Deferred, current_target
+from numba_kernels.ops.dispatch import Deferred
 from numba_kernels.ops.explain import EXPLAINERS
 from numba_kernels.ops.out import clean_out, unwrapped
-from shapes import dtypes, movement, options
+from numba_kernels.ops.targets import current_target
+from shapes import dtypes, options
 from shapes.broadcast import read_shape
+from shapes.movement import rules
 from shapes.plan import Draft, Plan
 from shapes.view import Shape
 
@@ -73,7 +75,7 @@ def _take_in(op: str, x: Any) -> tuple[Any, str]:
 def reshape(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
     """x with another shape, as a view where NumPy would give one. One size may be -1."""
     array, dtype = _take_in("reshape", x)
-    new = movement.reshape(array.shape, shape)
+    new = rules.reshape(array.shape, shape)
     return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new), [array], {"to": new})
 
 
@@ -81,7 +83,7 @@ def reshape(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
 def expand(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
     """A read-only view of x broadcast to `shape`, in which -1 keeps an axis that x has."""
     array, dtype = _take_in("expand", x)
-    new = movement.expand(array.shape, shape)
+    new = rules.expand(array.shape, shape)
     return _Move("view", new, dtype, lambda: np.broadcast_to(array, new), [array], {"to": new})
 
 
@@ -89,7 +91,7 @@ def expand(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
 def squeeze(x: ArrayLike, axis: int | Sequence[int] | None = None) -> _Move[np.ndarray]:
     """A view of x without the given axes of size 1, or without all of them."""
     array, dtype = _take_in("squeeze", x)
-    new = movement.squeeze(array.shape, axis)
+    new = rules.squeeze(array.shape, axis)
     return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new), [array], {"to": new})
 
 
@@ -97,7 +99,7 @@ def squeeze(x: ArrayLike, axis: int | Sequence[int] | None = None) -> _Move[np.n
 def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> _Move[np.ndarray]:
     """A view of x with its axes in the given order, or reversed."""
     array, dtype = _take_in("transpose", x)
-    order = movement.transpose_axes(array.shape, axes)
+    order = rules.transpose_axes(array.shape, axes)
     return _Move(
         "view",
         tuple(array.shape[i] for i in order),
@@ -132,13 +134,13 @@ def _joined(
 @_movement
 def stack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: Out = None) -> _Move[np.ndarray]:
     """Arrays of one shape, joined along a new axis."""
-    return _joined("stack", movement.stack, np.stack, arrays, axis, out)
+    return _joined("stack", rules.stack, np.stack, arrays, axis, out)
 
 
 @_movement
 def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0, *, out: Out = None) -> _Move[np.ndarray]:
     """Arrays joined along an axis that they have, or flattened first if `axis` is None."""
-    return _joined("concatenate", movement.concatenate, np.concatenate, arrays, axis, out)
+    return _joined("concatenate", rules.concatenate, np.concatenate, arrays, axis, out)
 
 
 @_movement
@@ -147,7 +149,7 @@ def split(
 ) -> _Move[list[np.ndarray]]:
     """A list of views: `count` equal pieces, or pieces of the given `sizes`, one of which may be -1."""
     array, dtype = _take_in("split", x)
-    lengths, index = movement.split_sizes(array.shape, count, axis, sizes)
+    lengths, index = rules.split_sizes(array.shape, count, axis, sizes)
     first = *array.shape[:index], *lengths[:1], *array.shape[index + 1 :]
     cuts = list(accumulate(lengths))[:-1]
     return _Move(

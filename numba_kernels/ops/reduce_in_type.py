@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.ops import intake, unexported  # noqa: F401  Its cast joins the table.
-from numba_kernels.ops.dispatch import OPERATORS, Deferred, Operator, current_target
+from numba_kernels.ops.dispatch import OPERATORS, Deferred, Operator
 from numba_kernels.ops.elementwise import divide
 from numba_kernels.ops.explain import Probe
 from numba_kernels.ops.out import clean_out
+from numba_kernels.ops.targets import current_target
 from shapes import dtypes
 from shapes.plan import Draft, Plan
 from shapes.view import View

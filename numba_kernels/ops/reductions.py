@@ -8,11 +8,14 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from numba_kernels.ops import intake
 from numba_kernels.ops.annotations import Out
-from numba_kernels.ops.dispatch import Operator, Trait, arrays
+from numba_kernels.ops.dispatch import Operator
+from numba_kernels.ops.intake import arrays
 from numba_kernels.ops.reduce_in_type import reduce_in_type
+from numba_kernels.ops.traits import Trait
 from shapes import dtypes
-from shapes.normalise import plan_layer_norm, plan_softmax
-from shapes.reduction import plan_reduce, plan_sum_to_shape
+from shapes.reduce.norm import plan_norm
+from shapes.reduce.rules import plan_reduce, plan_sum_to_shape
+from shapes.reduce.softmax import plan_softmax
 
 Axes = int | Sequence[int] | None
 
@@ -108,7 +111,7 @@ def _take_in_norm(op: str, x: Any, weight: Any, bias: Any) -> tuple[Any, ...]:
 _SUM_TO_SHAPE = Operator("sum_to_shape", plan_sum_to_shape, arrays, traits=Trait.REDUCTION)
 _SOFTMAX = Operator("softmax", plan_softmax, arrays, {"logarithm": False}, traits=Trait.BFLOAT16)
 _LOG_SOFTMAX = Operator("log_softmax", plan_softmax, arrays, {"logarithm": True})
-_LAYER_NORM = Operator("layer_norm", plan_layer_norm, _take_in_norm, traits=Trait.BFLOAT16)
+_LAYER_NORM = Operator("layer_norm", plan_norm, _take_in_norm, {"centred": True}, traits=Trait.BFLOAT16)
 
 
 def sum_to_shape(grad: ArrayLike, shape: int | Sequence[int], *, out: Out = None) -> np.ndarray:

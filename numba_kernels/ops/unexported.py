@@ -1,9 +1,17 @@
 """Entries of the operator table that only graphs and ONNX models use."""
 
-from numba_kernels.ops.dispatch import Operator, Trait, arrays
-from shapes.copies import plan_cast, plan_channels, plan_concatenate, plan_pad
-from shapes.elementwise.rules import FORMULA_KINDS, plan_formula, plan_quantize
-from shapes.gather import plan_gather
+# Their own entries come first, since they stand for the primitives of the same names.
+from numba_kernels.ops import activations, elementwise  # noqa: F401
+from numba_kernels.ops.dispatch import OPERATORS, Operator
+from numba_kernels.ops.intake import arrays
+from numba_kernels.ops.traits import Trait
+from shapes.elementwise.expression import X, call
+from shapes.elementwise.primitives import PRIMITIVES, Primitive
+from shapes.elementwise.rules import plan_activation, plan_primitive, plan_quantize
+from shapes.movement.copies import plan_cast, plan_channels, plan_concatenate, plan_pad
+from shapes.movement.gather import plan_gather
+from shapes.reduce.norm import plan_norm
+from shapes.reduce.position import plan_position
 
 Operator("cast", plan_cast, arrays, traits=Trait.ELEMENTWISE)
 Operator("quantize", plan_quantize, arrays, traits=Trait.ELEMENTWISE)
@@ -11,5 +19,19 @@ Operator("channels", plan_channels, arrays)
 Operator("concatenate", plan_concatenate, arrays, traits=Trait.COPY)
 Operator("pad", plan_pad, arrays, traits=Trait.COPY)
 Operator("gather", plan_gather, arrays)
-for _name in FORMULA_KINDS:
-    Operator(_name, plan_formula, arrays, {"formula": _name}, traits=Trait.ELEMENTWISE)
+Operator("rms_norm", plan_norm, arrays, {"centred": False}, traits=Trait.BFLOAT16)
+Operator("argmax", plan_position, arrays, {"of": "max"})
+Operator("argmin", plan_position, arrays, {"of": "min"})
+
+
+def _operator_for(primitive: Primitive) -> Operator:
+    name = primitive.name
+    if primitive.is_activation:
+        traits = Trait.ELEMENTWISE | Trait.ACTIVATION
+        return Operator(name, plan_activation, arrays, {"activation": call(name, X)}, traits=traits)
+    return Operator(name, plan_primitive, arrays, {"primitive": name}, traits=Trait.ELEMENTWISE)
+
+
+for _primitive in PRIMITIVES.values():
+    if _primitive.name not in OPERATORS:
+        _operator_for(_primitive)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numba_kernels.ops.dispatch import Operator, Trait
+from numba_kernels.ops.dispatch import Operator
+from numba_kernels.ops.traits import Trait
 from shapes.cleared import reading_cleared
 from shapes.plan import Plan
 from shapes.view import View

@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from numba_kernels.kernels.step import run_packing
+from numba_kernels.kernels.launch.step import run_packing
 from numba_kernels.ops import weight_values
 from shapes.lazy import lazy
 from shapes.plan import Program

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -27,7 +27,7 @@ from numba_kernels.runtime.host import Machine
 # No fastmath: it would remove NaN tests. Fused multiply-adds are asked for by name.
 OPTIONS = {"error_model": "numpy", "boundscheck": False}
 _SERIAL = {**OPTIONS, "_nrt": False, "no_rewrites": True}
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 
 compile_listeners: list[Callable[[str], None]] = []
 """Each is called with a variant's name just before it is compiled."""
@@ -81,7 +81,7 @@ def teach_numba(key: Any, result_type: Callable[..., Any], lower: Callable[..., 
     lower_builtin(key, *leading, types.VarArg(types.Any))(lower)
 
 
-def helper(function: _Function) -> _Function:
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let routines call a plain function. `register_jitable` would waste time assembling it alone."""
 
     @cache
@@ -183,12 +183,18 @@ def address_of(variant: str, define: Callable[[], Routine]) -> int:
 
 
 @global_compiler_lock
-def parallel_address_of(variant: str, kernel: Any) -> int:
-    """The same for an `@njit(parallel=True)` kernel of integers. The thread pool must have started."""
-    # Such a kernel calls into Numba's runtime, whose symbols this registers.
+def parallel_address_of(variant: str, find: Callable[[], Any]) -> int:
+    """The same for an `@njit(parallel=True)` function of integers. The thread pool must have started."""
+
+    def define() -> Routine:
+        kernel = find()
+        return Routine(
+            kernel.py_func, (types.intp,) * kernel.py_func.__code__.co_argcount, kernel.targetoptions
+        )
+
+    # Such a function calls into Numba's runtime, whose symbols this registers.
     rtsys.initialize(cpu_target.target_context)
-    arguments = (types.intp,) * kernel.py_func.__code__.co_argcount
-    return address_of(variant, lambda: Routine(kernel.py_func, arguments, kernel.targetoptions))
+    return address_of(variant, define)
 
 
 @global_compiler_lock

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from shapes.plan import LINE_BYTES
+from shapes.operands import LINE_BYTES
 
 KEPT_SCRATCH_BYTES = 128 * 2**20
 _KEPT_SCRATCH_BUFFERS = 4

@@ -15,7 +15,7 @@ from numba.np.ufunc import parallel
 from numba_kernels.runtime import forks
 from numba_kernels.runtime.cores import usable_cores
 from numba_kernels.runtime.memory import aligned_bytes
-from shapes.plan import LINE_BYTES
+from shapes.operands import LINE_BYTES
 
 LOCK, PACE, PHASE, FINISHED, SHARES = range(5)
 """The cache lines of the pool's memory: a word that is 0 while nobody launches, the `Pace`, the phase that a

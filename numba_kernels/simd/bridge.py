@@ -1,6 +1,6 @@
-"""Joins traced code to Numba code.
+"""Joins generated code to Numba code.
 
-A kernel's loop nest is ordinary Numba. Its vector arithmetic is in functions marked `@traced`, which run
+A kernel's loop nest is ordinary Numba. Its vector arithmetic is in functions marked `@codegen`, which run
 as Python while the kernel compiles: their `range` loops unroll, and their values emit instructions.
 """
 
@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from functools import cache
 from inspect import signature as python_signature
-from typing import Any, TypeVar
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -17,11 +17,11 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import models, register_model
 
 from numba_kernels.runtime.compiler import Routine, teach_numba
-from numba_kernels.simd.emit import ADDRESS, builder, writing_to
-from numba_kernels.simd.pointer import BYTE, Pointer, call_address, layout, stack
-from numba_kernels.simd.value import Value, ir_type
+from numba_kernels.simd.emit import ADDRESS, I64, builder, writing_to
+from numba_kernels.simd.pointer import BYTE, Pointer, SizedPointer, call_address, layout, stack
+from numba_kernels.simd.vector import Vector, ir_type
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_SIZED = ir.LiteralStructType([ADDRESS, I64])
 
 
 class PointerType(types.Type):
@@ -31,6 +31,12 @@ class PointerType(types.Type):
         super().__init__(f"pointer[{name}]")
 
 
+class SizedPointerType(PointerType):
+    def __init__(self) -> None:
+        self.element = BYTE
+        types.Type.__init__(self, "sized pointer")
+
+
 class VectorType(types.Type):
     def __init__(self, element: str, lanes: int) -> None:
         self.element, self.lanes = element, lanes
@@ -38,6 +44,7 @@ class VectorType(types.Type):
 
 
 @register_model(PointerType)
+@register_model(SizedPointerType)
 @register_model(VectorType)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: types.Type) -> None:
@@ -50,32 +57,42 @@ def _scalar_dtype(numba_type: types.Type) -> str:
 
 def _ir_type_of(numba_type: types.Type) -> ir.Type:
     if isinstance(numba_type, PointerType):
-        return ADDRESS
+        return _SIZED if isinstance(numba_type, SizedPointerType) else ADDRESS
     if isinstance(numba_type, VectorType):
         return ir_type(numba_type.element, numba_type.lanes)
     return ir_type(_scalar_dtype(numba_type))
 
 
 def _wrap(numba_type: types.Type, value: ir.Value) -> Any:
+    if isinstance(numba_type, SizedPointerType):
+        start, item_bytes = (builder().extract_value(value, i) for i in range(2))
+        return SizedPointer(Pointer(start), Vector(item_bytes, "int64"))
     if isinstance(numba_type, PointerType):
         return Pointer(value, numba_type.element)
     if isinstance(numba_type, VectorType):
-        return Value(value, numba_type.element, numba_type.lanes)
-    return Value(value, _scalar_dtype(numba_type))
+        return Vector(value, numba_type.element, numba_type.lanes)
+    return Vector(value, _scalar_dtype(numba_type))
+
+
+def _unwrap(result: Pointer | Vector) -> ir.Value:
+    if not isinstance(result, SizedPointer):
+        return result.ir
+    start = builder().insert_value(_SIZED(ir.Undefined), result.ir, 0)
+    return builder().insert_value(start, result.item_bytes.ir, 1)
 
 
 def _type_of(result: Any) -> types.Type:
     if result is None:
         return types.none
     if isinstance(result, Pointer):
-        return PointerType(result.element)
+        return SizedPointerType() if isinstance(result, SizedPointer) else PointerType(result.element)
     if result.lanes:
         return VectorType(result.dtype, result.lanes)
     return types.boolean if result.dtype == "mask" else getattr(types, result.dtype)
 
 
 def _result_type(function: Callable[..., Any], arguments: tuple[types.Type, ...]) -> types.Type:
-    """Found by tracing into a function that is then thrown away."""
+    """Found by generating it in a function that is then thrown away."""
     signature = ir.FunctionType(ir.VoidType(), map(_ir_type_of, arguments))
     trial = ir.Function(ir.Module(), signature, "trial")
     with writing_to(ir.IRBuilder(trial.append_basic_block())):
@@ -83,7 +100,7 @@ def _result_type(function: Callable[..., Any], arguments: tuple[types.Type, ...]
 
 
 def _expose(key: Any, function: Callable[..., Any], *leading: type) -> None:
-    """Make Numba trace `function` where it meets a call of `key` whose first arguments are `leading`."""
+    """Make Numba run `function` where it meets a call of `key` whose first arguments are `leading`."""
     returns_nothing = getattr(function, "__annotations__", {}).get("return", ...) is None
     result_type = cache(
         lambda arguments: types.none if returns_nothing else _result_type(function, arguments)
@@ -92,13 +109,13 @@ def _expose(key: Any, function: Callable[..., Any], *leading: type) -> None:
     def lower(context: Any, target: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         with writing_to(target):
             result = function(*map(_wrap, signature.args, values))
-        return context.get_dummy_value() if result is None else result.ir
+            return context.get_dummy_value() if result is None else _unwrap(result)
 
     teach_numba(key, result_type, lower, *leading)
 
 
-def traced(function: _Function) -> _Function:
-    """Let Numba code call `function`. Its integers and floats arrive as Values."""
+def codegen(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let Numba code call `function`. Its integers and floats arrive as Vectors."""
     _expose(function, function)
     return function
 
@@ -111,7 +128,8 @@ _expose(len, Pointer.table_length, PointerType)
 @lower_cast(PointerType, PointerType)
 def _forget_element(context: Any, target: Any, source: Any, goal: Any, value: ir.Value) -> ir.Value:
     """Any pointer may be stored in an untyped field."""
-    return value
+    with writing_to(target):
+        return _wrap(source, value).ir
 
 
 @cache
@@ -131,41 +149,41 @@ class _Fields(AttributeTemplate):
 @lower_getattr_generic(PointerType)
 def _get_field(context: Any, target: ir.IRBuilder, record: PointerType, value: Any, name: str) -> ir.Value:
     with writing_to(target):
-        return getattr(_wrap(record, value), name).ir
+        return _unwrap(getattr(_wrap(record, value), name))
 
 
 @lower_setattr_generic(PointerType)
 def _set_field(context: Any, target: ir.IRBuilder, signature: Any, values: Any, name: str) -> None:
-    record, value = map(_wrap, signature.args, values)
     with writing_to(target):
+        record, value = map(_wrap, signature.args, values)
         setattr(record, name, value)
 
 
-@traced
+@codegen
 def invoke(code: Any, *arguments: Any) -> Any:
     """Call the routine at an address."""
     return call_address(code, *arguments)
 
 
-@traced
+@codegen
 def address(pointer: Any) -> Any:
     """A pointer, or a field that names a routine, as an integer: 0 if it is absent."""
     return pointer.as_integer()
 
 
-@traced
+@codegen
 def pointer_at(integer: Any) -> Pointer:
     return Pointer(builder().inttoptr(integer.ir, ADDRESS))
 
 
 @cache
 def cast_to(element: Any) -> Callable[[Any], Any]:
-    return traced(lambda pointer: pointer.cast(element))
+    return codegen(lambda pointer: pointer.cast(element))
 
 
 @cache
 def on_stack(element: Any, count: int = 1) -> Callable[[], Any]:
-    return traced(lambda: stack(element, count))
+    return codegen(lambda: stack(element, count))
 
 
 def routine(function: Callable[..., Any]) -> Routine:

@@ -1,14 +1,16 @@
 """Conversions between element types, half floats among them."""
 
+from typing import Any
+
 from llvmlite import ir
 
 from numba_kernels.simd.emit import builder, machine
-from numba_kernels.simd.value import Value, ir_type, where
-from shapes.dtypes import HALVES, SIGNED
+from numba_kernels.simd.vector import Vector, ir_type, where
+from shapes.dtypes import FLOATS, HALVES, SIGNED
 
 
-def _cast(instruction: str, value: Value, dtype: str) -> Value:
-    return Value(getattr(builder(), instruction)(value.ir, ir_type(dtype, value.lanes)), dtype, value.lanes)
+def _cast(instruction: str, value: Vector, dtype: str) -> Vector:
+    return Vector(getattr(builder(), instruction)(value.ir, ir_type(dtype, value.lanes)), dtype, value.lanes)
 
 
 def _half_type(lanes: int) -> ir.Type:
@@ -20,7 +22,7 @@ def _converts_float16() -> bool:
     return machine().has("f16c") or machine().is_arm
 
 
-def _widen(half: Value) -> Value:
+def _widen(half: Vector) -> Vector:
     if half.dtype == "float16" and _converts_float16():
         return _cast("fpext", half.like(builder().bitcast(half.ir, _half_type(half.lanes))), "float32")
     bits = _cast("zext", half, "uint32")
@@ -33,12 +35,12 @@ def _widen(half: Value) -> Value:
     return (where(magnitude < 0x7C00, finite, normal | 0x7F800000) | (bits & 0x8000) << 16).bits_as("float32")
 
 
-def _round_off(bits: Value, dropped: int) -> Value:
+def _round_off(bits: Vector, dropped: int) -> Vector:
     """Shift right, rounding to nearest even."""
     return (bits + (1 << dropped - 1) - 1 + (bits >> dropped & 1)) >> dropped
 
 
-def _narrow(value: Value, dtype: str) -> Value:
+def _narrow(value: Vector, dtype: str) -> Vector:
     bits = value.bits_as("uint32")
     if dtype == "bfloat16":
         return _cast("trunc", where(value.is_nan(), 0x7FC0, _round_off(bits, 16)), dtype)
@@ -52,7 +54,7 @@ def _narrow(value: Value, dtype: str) -> Value:
     return _cast("trunc", where(value.is_nan(), 0x7E00, finite) | (bits >> 16 & 0x8000), dtype)
 
 
-def convert(value: Value, dtype: str) -> Value:
+def convert(value: Vector, dtype: str) -> Vector:
     """As NumPy's `astype`, for values that fit. Half floats go through float32."""
     if value.dtype == dtype:
         return value
@@ -70,6 +72,11 @@ def convert(value: Value, dtype: str) -> Value:
     if value.is_real:
         return _cast("fptosi" if dtype in SIGNED else "fptoui", value, dtype)
     if source.width == target.width:
-        return Value(value.ir, dtype, value.lanes)
+        return Vector(value.ir, dtype, value.lanes)
     widen = "sext" if value.dtype in SIGNED else "zext"
     return _cast("trunc" if source.width > target.width else widen, value, dtype)
+
+
+def number_as(number: Any, dtype: str) -> Vector:
+    """Reads a pointer to a `Number`."""
+    return convert(number.real if dtype in FLOATS else number.whole, dtype)

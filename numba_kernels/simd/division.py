@@ -1,11 +1,11 @@
 """Division and remainders that cannot trap: an integer divided by 0 gives 0, as in NumPy."""
 
 from numba_kernels.simd.emit import builder
-from numba_kernels.simd.value import Value, where
+from numba_kernels.simd.vector import Vector, where
 from shapes.dtypes import SIGNED
 
 
-def quotient(a: Value, b: Value) -> Value:
+def quotient(a: Vector, b: Vector) -> Vector:
     """Integers are truncated toward zero."""
     if a.is_real:
         return a / b
@@ -16,14 +16,14 @@ def quotient(a: Value, b: Value) -> Value:
     return where(special, a * b, a.like(builder().sdiv(a.ir, where(special, 1, b).ir)))
 
 
-def remainder(a: Value, b: Value) -> Value:
+def remainder(a: Vector, b: Vector) -> Vector:
     """With the sign of a, as C's fmod."""
     if a.is_real:
         return a.like(builder().frem(a.ir, b.ir))
     return where(b.equals(0), 0, a - quotient(a, b) * b)
 
 
-def modulo(a: Value, b: Value) -> Value:
+def modulo(a: Vector, b: Vector) -> Vector:
     """With the sign of b, as Python's %."""
     rest = remainder(a, b)
     result = where(rest.differs(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)

@@ -1,4 +1,4 @@
-"""The place where traced code is being written, and the CPU that it is written for."""
+"""The place where generated code is being written, and the CPU that it is written for."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from numba_kernels.simd.value import Value, at_least, at_most, fma, where
+from numba_kernels.simd.vector import Vector, at_least, at_most, fma, where
 
 _HALF_LN2 = math.log(2) / 2
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
@@ -28,7 +28,7 @@ def _coefficients(function: Callable[[float], float], low: float, high: float, d
     return list(map(float, fit.convert(kind=Polynomial).coef))
 
 
-def _polynomial(x: Value, coefficients: list[float]) -> Value:
+def _polynomial(x: Vector, coefficients: list[float]) -> Vector:
     *rest, second, first = coefficients
     total = fma(x, first, second)
     for coefficient in reversed(rest):
@@ -37,8 +37,8 @@ def _polynomial(x: Value, coefficients: list[float]) -> Value:
 
 
 def _approximate(
-    function: Callable[[float], float], x: Value, low: float, high: float, degrees: tuple[int, int]
-) -> Value:
+    function: Callable[[float], float], x: Vector, low: float, high: float, degrees: tuple[int, int]
+) -> Vector:
     """`degrees` is for float32 and float64."""
     return _polynomial(x, _coefficients(function, low, high, degrees[x.dtype == "float64"]))
 
@@ -48,7 +48,7 @@ def _exp_remainder(r: float) -> float:
     return math.fsum(r**k / math.factorial(k + 2) for k in range(20))
 
 
-def _split_exp(x: Value, less_one: bool = False) -> tuple[Value, Value]:
+def _split_exp(x: Vector, less_one: bool = False) -> tuple[Vector, Vector]:
     """exp(x) as a value near 1, and a power of two in the place of a float's exponent.
 
     With `less_one`, 1 is taken from the value without loss of digits. The power is then rounded a little
@@ -69,24 +69,24 @@ def _split_exp(x: Value, less_one: bool = False) -> tuple[Value, Value]:
     return near, shifted.bits_as(f"int{info.bits}") << info.nmant
 
 
-def _underflows(x: Value) -> Value:
+def _underflows(x: Vector) -> Vector:
     return x < math.log(np.finfo(x.dtype).smallest_normal) + 0.001
 
 
-def exp_of_nonpositive(x: Value) -> Value:
+def exp_of_nonpositive(x: Vector) -> Vector:
     """Results that would be subnormal are 0."""
     near_one, exponent = _split_exp(x)
     return where(_underflows(x), 0.0, near_one * exponent.bits_as(x.dtype))
 
 
-def exp(x: Value) -> Value:
+def exp(x: Vector) -> Vector:
     near_one, exponent = _split_exp(x)
     info = np.finfo(x.dtype)
     scaled = (near_one.bits_as(exponent.dtype) + exponent - (info.maxexp - 1 << info.nmant)).bits_as(x.dtype)
     return where(x < math.log(np.finfo(x.dtype).max), where(_underflows(x), 0.0, scaled), x + math.inf)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Vector) -> Vector:
     """e / (e + 2), where e is exp(2x) - 1. From 20 on that is 1 in any type."""
     near_zero, exponent = _split_exp(at_most(abs(x), 20.0) * 2.0, less_one=True)
     scale = exponent.bits_as(x.dtype)
@@ -108,7 +108,7 @@ def _scaled_erfc(u: float) -> float:
     return math.exp(z * z) * math.erfc(z) * (1 + lost_in_squaring) * (z + _ERFC_KNEE)
 
 
-def erfc_of_nonnegative(z: Value) -> Value:
+def erfc_of_nonnegative(z: Vector) -> Vector:
     reach = _ERFC_REACH[z.dtype]
     inverse = 1.0 / (at_most(z, reach) + _ERFC_KNEE)
     u = fma(inverse, -2 * _ERFC_KNEE, 1.0)
@@ -129,7 +129,7 @@ def _power_of_two(x: float) -> float:
     return 2.0**x
 
 
-def normal_tail(x: Value) -> Value:
+def normal_tail(x: Vector) -> Vector:
     """The chance that a standard normal value is above x, which is not negative."""
     if x.dtype == "float64":
         return erfc_of_nonnegative(x * math.sqrt(0.5)) * 0.5
@@ -144,6 +144,6 @@ def _erf_over_x(square: float) -> float:
     return math.erf(math.sqrt(square)) / math.sqrt(square)
 
 
-def erf(x: Value) -> Value:
+def erf(x: Vector) -> Vector:
     small = x * _approximate(_erf_over_x, x * x, 0.0, _NEAR_ZERO**2, (4, 9))
     return where(abs(x) < _NEAR_ZERO, small, (1.0 - erfc_of_nonnegative(abs(x))).intrinsic("copysign", x))

@@ -4,16 +4,19 @@ from collections.abc import Callable, Sequence
 
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.emit import call, machine
-from numba_kernels.simd.value import Value, constant, gather, index, ir_type
+from numba_kernels.simd.vector import Vector, constant, from_scalars, index, ir_type
 
 
-def first_lanes(count: Value | int, lanes: int) -> Value:
+def lane_numbers(lanes: int) -> Vector:
+    return Vector(ir_type("int32", lanes)(list(range(lanes))), "int32", lanes)
+
+
+def first_lanes(count: Vector | int, lanes: int) -> Vector:
     """A mask of the lanes below `count`, which must be small."""
-    numbers = Value(ir_type("int32", lanes)(list(range(lanes))), "int32", lanes)
-    return numbers < convert(index(count), "int32")
+    return lane_numbers(lanes) < convert(index(count), "int32")
 
 
-def join(vectors: Sequence[Value]) -> Value:
+def join(vectors: Sequence[Vector]) -> Vector:
     """A power of two of equal vectors, end to end."""
     if len(vectors) == 1:
         return vectors[0]
@@ -21,7 +24,7 @@ def join(vectors: Sequence[Value]) -> Value:
     return low.shuffled(range(2 * low.lanes), high)
 
 
-def fold(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:
     """Combine all the lanes, of which there are a power of two, in a fixed order."""
     while vector.lanes > 1:
         half = vector.lanes // 2
@@ -29,21 +32,21 @@ def fold(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return vector[0]
 
 
-def padded(scalars: Sequence[Value], lanes: int) -> Value:
-    return gather([*scalars, *[constant(0, scalars[0].dtype)] * (lanes - len(scalars))])
+def padded(scalars: Sequence[Vector], lanes: int) -> Vector:
+    return from_scalars([*scalars, *[constant(0, scalars[0].dtype)] * (lanes - len(scalars))])
 
 
-def permute(vector: Value, order: Value) -> Value:
+def permute(vector: Vector, order: Vector) -> Vector:
     """Lanes picked by run-time int32 numbers."""
     if machine().has("avx2") and (vector.dtype, vector.lanes) == ("uint32", 8):
         return vector.like(call("llvm.x86.avx2.permd", vector.ir.type, [vector.ir, order.ir]))
-    return gather([vector[order[lane]] for lane in range(order.lanes)])
+    return from_scalars([vector[order[lane]] for lane in range(order.lanes)])
 
 
-def transpose_quads(rows: Sequence[Value]) -> list[Value]:
+def transpose_quads(rows: Sequence[Vector]) -> list[Vector]:
     """Transpose each 4 x 4 square that four vectors hold side by side, which never crosses 128 bits."""
 
-    def pick(a: Value, b: Value, order: tuple[int, ...]) -> Value:
+    def pick(a: Vector, b: Vector, order: tuple[int, ...]) -> Vector:
         lanes = [quad + i % 4 + i // 4 * a.lanes for quad in range(0, a.lanes, 4) for i in order]
         return a.shuffled(lanes, b)
 

@@ -4,7 +4,7 @@ from llvmlite import ir
 
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.emit import builder, call, machine
-from numba_kernels.simd.value import Value, fma
+from numba_kernels.simd.vector import Vector, fma
 
 
 class _BFloat(ir.Type):
@@ -17,12 +17,12 @@ class _BFloat(ir.Type):
 _PAIRS = ir.VectorType(_BFloat(), 32)
 
 
-def make_pairs(even: Value, odd: Value) -> Value:
+def make_pairs(even: Vector, odd: Vector) -> Vector:
     low, high = (convert(half.bits_as("uint16"), "uint32") for half in (even, odd))
     return low | high << 16
 
 
-def dot_pairs(a: Value, b: Value, sums: Value) -> Value:
+def dot_pairs(a: Vector, b: Vector, sums: Vector) -> Vector:
     """sums + a.even * b.even + a.odd * b.odd. The instruction takes subnormals as 0."""
     a = a.spread(b.lanes)
     if machine().has("avx512bf16") and sums.lanes == 16:

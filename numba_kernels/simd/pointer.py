@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from llvmlite import ir
 
@@ -11,9 +11,10 @@ from numba_kernels.simd.convert import convert
 from numba_kernels.simd.emit import ADDRESS, I32, I64, builder, call, machine, suffix
 from numba_kernels.simd.flow import Variable, opaque, when
 from numba_kernels.simd.lanes import first_lanes
-from numba_kernels.simd.value import Value, constant, index, ir_type
+from numba_kernels.simd.vector import Vector, constant, index, ir_type
 from shapes.dtypes import ITEM_BYTES
-from shapes.plan import LINE_BYTES
+from shapes.operands import LINE_BYTES
+from shapes.view import View
 
 BYTE = "uint8"
 WORD_BYTES = 8
@@ -33,20 +34,35 @@ def layout(record: Any) -> tuple[dict[str, tuple[int, Any]], int]:
     for field in fields(record):
         annotation: Any = field.type
         offsets[field.name] = size, annotation
-        size += layout(annotation)[1] if is_record(annotation) else WORD_BYTES
+        size += _field_bytes(annotation)
     return offsets, size
 
 
+def _field_bytes(annotation: Any) -> int:
+    """An annotated view is an operand. An annotated tuple lies in place, and the note may be its length."""
+    if get_origin(annotation) is not Annotated:
+        return layout(annotation)[1] if is_record(annotation) else WORD_BYTES
+    held, note = get_args(annotation)
+    if get_origin(held) is not tuple:
+        return _item_bytes(SizedPointer)
+    return _item_bytes(_element_of(held)) * (note if isinstance(note, int) else 0)
+
+
+def _element_of(table: Any) -> Any:
+    item = get_args(table)[0]
+    return SizedPointer if item is View else _SCALARS.get(item, item)
+
+
 def _item_bytes(element: Any) -> int:
-    if element is Pointer:
-        return WORD_BYTES
+    if element in (Pointer, SizedPointer):
+        return WORD_BYTES * (1 if element is Pointer else 2)
     return ITEM_BYTES[element] if isinstance(element, str) else layout(element)[1]
 
 
 class Pointer:
-    """`element` is the name of a type, a record's dataclass, or Pointer itself.
+    """`element` is the name of a type, a record's dataclass, or a class of pointer.
 
-    Numba code may add to a pointer, index it and use its fields. Traced code may also load and store vectors.
+    Numba code may add to a pointer, index it and use its fields. Generated code may also move vectors.
     """
 
     ir: Any
@@ -68,22 +84,30 @@ class Pointer:
         item = self + position
         if self.element is Pointer:
             return Pointer(builder().load(item._as(ADDRESS)))
+        if self.element is SizedPointer:
+            return SizedPointer(item.cast(Pointer)[0], item.cast("int64")[1])
         return item.load() if isinstance(self.element, str) else item
 
     def __setitem__(self, position: Any, value: Any) -> None:
         item = self + position
         if self.element is Pointer:
             builder().store(value.ir, item._as(ADDRESS))
+        elif self.element is SizedPointer:
+            item.cast(Pointer)[0], item.cast("int64")[1] = value, value.item_bytes
         elif isinstance(self.element, str):
-            item.store(value if isinstance(value, Value) else constant(value, self.element))
+            item.store(value if isinstance(value, Vector) else constant(value, self.element))
         else:
             words = _item_bytes(self.element) // WORD_BYTES
             item.cast("int64").store(value.cast("int64").load(words))
 
     def __getattr__(self, name: str) -> Any:
         field, annotation = self._field(name)
-        held = field[0]
-        return held.cast(get_args(annotation)[0]) if get_origin(annotation) is tuple else held
+        if get_origin(annotation) is not Annotated:
+            return field[0].cast(_element_of(annotation)) if get_origin(annotation) is tuple else field[0]
+        held, note = get_args(annotation)
+        if get_origin(held) is tuple:
+            return field.cast(_element_of(held))
+        return field[0].cast(note) if is_record(note) or note in ITEM_BYTES else field.cast(SizedPointer)[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._field(name)[0][0] = value
@@ -99,22 +123,22 @@ class Pointer:
     def cast(self, element: Any) -> "Pointer":
         return Pointer(self.ir, element)
 
-    def as_integer(self) -> Value:
-        return Value(builder().ptrtoint(self.ir, I64), "int64")
+    def as_integer(self) -> Vector:
+        return Vector(builder().ptrtoint(self.ir, I64), "int64")
 
-    def table_length(self) -> Value:
+    def table_length(self) -> Vector:
         """A tuple in a job is laid out after its length."""
         return self.cast("int64")[-1]
 
-    def load(self, lanes: int = 0, count: Value | None = None) -> Value:
+    def load(self, lanes: int = 0, count: Vector | None = None) -> Vector:
         """With a `count`, the other lanes are zero, and their memory is not touched."""
         loaded = ir_type(self.element, lanes)
         if count is None:
-            return Value(builder().load(self._as(loaded), align=1), self.element, lanes)
+            return Vector(builder().load(self._as(loaded), align=1), self.element, lanes)
         arguments = [self._as(loaded), I32(1), first_lanes(count, lanes).ir, loaded(None)]
-        return Value(call(f"llvm.masked.load.{suffix(loaded)}.p0", loaded, arguments), self.element, lanes)
+        return Vector(call(f"llvm.masked.load.{suffix(loaded)}.p0", loaded, arguments), self.element, lanes)
 
-    def store(self, value: Value, count: Value | None = None) -> None:
+    def store(self, value: Vector, count: Vector | None = None) -> None:
         """Convert and store. With a `count`, which must be below the lanes, only the first are written."""
         value = convert(value, self.element)
         if count is None:
@@ -125,7 +149,7 @@ class Pointer:
         else:
             self._store_by_halves(value, count)
 
-    def _store_by_halves(self, value: Value, count: Value) -> None:
+    def _store_by_halves(self, value: Vector, count: Vector) -> None:
         """AVX2's masked store takes about 20 cycles on Zen 3; a few predictable branches take less."""
         while value.lanes > 1:
             half = value.lanes // 2
@@ -135,7 +159,7 @@ class Pointer:
                 rest.value = value.shuffled(range(half, 2 * half))
             value = rest.value
 
-    def stream(self, value: Value) -> None:
+    def stream(self, value: Vector) -> None:
         """Store past the caches, to an address aligned like the vector. A `fence` must follow."""
         value = convert(value, self.element)
         store = builder().store(
@@ -148,6 +172,18 @@ class Pointer:
         call("llvm.prefetch.p0", ir.VoidType(), [self.ir, I32(0), I32(4 - level), I32(1)])
 
 
+class SizedPointer(Pointer):
+    """Counts elements whose size is known only at run time, so that one body serves every type."""
+
+    item_bytes: Vector
+
+    def __init__(self, start: Pointer, item_bytes: Vector) -> None:
+        self.__dict__.update(ir=start.ir, element=BYTE, item_bytes=item_bytes)
+
+    def __add__(self, count: Any) -> "SizedPointer":
+        return SizedPointer(self.cast(BYTE) + self.item_bytes * count, self.item_bytes)
+
+
 def fence() -> None:
     if machine().is_arm:
         builder().fence("release")
@@ -155,7 +191,7 @@ def fence() -> None:
         call("llvm.x86.sse.sfence", ir.VoidType(), [])
 
 
-def pick(mask: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
+def pick(mask: Vector, chosen: Pointer, otherwise: Pointer) -> Pointer:
     return Pointer(builder().select(mask.ir, chosen.ir, otherwise.ir), chosen.element)
 
 
@@ -180,8 +216,8 @@ def stack(element: Any, count: int = 1) -> Pointer:
     return Pointer(builder().bitcast(memory, ADDRESS), element)
 
 
-def call_address(code: Pointer | Value, *arguments: Pointer | Value) -> Value:
+def call_address(code: Pointer | Vector, *arguments: Pointer | Vector) -> Vector:
     """Call a routine. Integers and pointers are passed alike on every supported CPU."""
     signature = ir.FunctionType(I64, [argument.ir.type for argument in arguments]).as_pointer()
     cast: Callable[..., Any] = builder().bitcast if isinstance(code, Pointer) else builder().inttoptr
-    return Value(builder().call(cast(code.ir, signature), [argument.ir for argument in arguments]), "int64")
+    return Vector(builder().call(cast(code.ir, signature), [argument.ir for argument in arguments]), "int64")

@@ -4,7 +4,14 @@ from collections.abc import Callable
 
 from shapes.view import Shape
 
-_OTHER_LAYOUT = {"NCHW": "NHWC", "NHWC": "NCHW", "NCL": "NLC", "NLC": "NCL"}
+_OTHER_LAYOUT = {
+    "NCHW": "NHWC",
+    "NHWC": "NCHW",
+    "NCL": "NLC",
+    "NLC": "NCL",
+    "NCDHW": "NDHWC",
+    "NDHWC": "NCDHW",
+}
 _MOST_COLOURS = 4
 
 

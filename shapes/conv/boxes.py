@@ -1,4 +1,4 @@
-"""Cuts a result into boxes of images x rows x columns x filters, and those into slices, one for each task."""
+"""Cuts a result into boxes of images x pixels x filters, and those into slices, one for each task."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,51 +7,60 @@ from math import prod
 from shapes.axes import Split, imbalance
 from shapes.integers import ceil_div, even_chunk, round_up
 from shapes.sharing import BLOCKING_CORES, best_slicing
+from shapes.target import Target
 from shapes.view import Shape, View
+
+MOST_PIXEL_AXES = 4
+"""Counting the images."""
 
 
 @dataclass(frozen=True)
 class Boxes:
     """Slices vary fastest, and then filters, so that a worker's next task usually reads the same input."""
 
-    images: Split
-    rows: Split
-    columns: Split
+    splits: tuple[Split, ...]
+    """Of the images, and then of each axis of an image."""
     filters: Split
     slices: int = 1
     sliced_axis: int = 0
-    """0 for images, 1 for rows, 2 for columns. The axes before it have one unit in a box."""
+    """Its place in `splits`. The axes before it have one unit in a box."""
     slice_unit: int = 1
     """Slices start at multiples of this."""
 
     @property
+    def chunks(self) -> Shape:
+        return tuple(split.chunk for split in self.splits)
+
+    @property
     def pixels(self) -> int:
-        return self.images.chunk * self.rows.chunk * self.columns.chunk
+        return prod(self.chunks)
 
     @property
     def places(self) -> int:
-        return self.images.parts * self.rows.parts * self.columns.parts
+        """The number of boxes, of one chunk of the filters."""
+        return prod(split.parts for split in self.splits)
 
     @property
     def count(self) -> int:
         return self.places * self.filters.parts * self.slices
 
     def __str__(self) -> str:
-        pixels = f"{self.images.chunk} x {self.rows.chunk} x {self.columns.chunk} pixels"
+        pixels = " x ".join(map(str, self.chunks))
         sliced = f", {self.slices} to a box" if self.slices > 1 else ""
-        return f"{self.count} tasks{sliced} of {pixels} and {self.filters.chunk} filters"
+        return f"{self.count} tasks{sliced} of {pixels} pixels and {self.filters.chunk} filters"
 
 
 def _pixel_chunks(shape: Shape, most_pixels: int, unit: int) -> Iterator[Shape]:
-    images, height, width = shape
+    images, *outer, width = shape
     seen = set()
     for share in (1.0, 0.8, 0.6, 0.45, 0.3, 0.15):
         budget = max(int(min(most_pixels, prod(shape)) * share), unit * unit)
         # Whole rows if a few fit; else a flat box, which reads less halo than a single row.
         for columns in {even_chunk(width, budget // lines, unit) for lines in (unit, max(4, unit))}:
-            columns = min(columns, width)
-            rows = min(even_chunk(height, budget // columns, unit), height)
-            chunks = even_chunk(images, budget // (rows * columns)), rows, columns
+            chunks: Shape = (min(columns, width),)
+            for size in reversed(outer):
+                chunks = min(even_chunk(size, budget // prod(chunks), unit), size), *chunks
+            chunks = even_chunk(images, budget // prod(chunks)), *chunks
             if chunks not in seen:
                 seen.add(chunks)
                 yield chunks
@@ -59,39 +68,40 @@ def _pixel_chunks(shape: Shape, most_pixels: int, unit: int) -> Iterator[Shape]:
 
 def best_boxes(
     shape: Shape,
+    cycles: Callable[[Boxes], float],
+    *,
     most_pixels: int,
     most_filters: int,
     filter_unit: int,
-    cycles: Callable[[Boxes], float],
     pixel_unit: int = 1,
 ) -> tuple[Boxes, float]:
-    """The boxes for a result of this NCHW shape that keep the busiest core least busy, and their cycles."""
-    images, filters, height, width = shape
+    """The boxes for a result of this shape that keep the busiest core least busy, and their cycles."""
+    images, filters, *pixels = shape
     candidates: list[tuple[float, int, Boxes, float]] = []
-    for chunks in _pixel_chunks((images, height, width), most_pixels, pixel_unit):
-        splits = [Split(size, chunk) for size, chunk in zip((images, height, width), chunks, strict=True)]
+    for chunks in _pixel_chunks((images, *pixels), most_pixels, pixel_unit):
+        splits = tuple(map(Split, (images, *pixels), chunks))
         fewest = ceil_div(filters, max(most_filters, filter_unit))
         for parts in sorted({fewest, round_up(fewest, BLOCKING_CORES)}):
             chunk = even_chunk(filters, ceil_div(filters, parts) + filter_unit - 1, filter_unit)
-            boxes = Boxes(splits[0], splits[1], splits[2], Split(filters, chunk))
+            boxes = Boxes(splits, Split(filters, chunk))
             total = cycles(boxes)
             candidates.append((total * imbalance([*splits, boxes.filters]), len(candidates), boxes, total))
     return min(candidates)[2:]
 
 
 def sliced(
-    choices: Sequence[Boxes], cores: int, cycles: float, x: View, weight_bytes: int, unit: int = 1
+    choices: Sequence[Boxes], target: Target, cycles: float, *, x: View, weight_bytes: int = 0, unit: int = 1
 ) -> Boxes:
-    """The one of the choices, with its slices, that these cores finish first.
+    """The one of the choices, with its slices, that the target's cores finish first.
 
     `weight_bytes` are those of one filter, or 0 if each filter reads only its own channels of x.
     """
     candidates: list[tuple[float, int, Boxes]] = []
     for boxes in choices:
-        units = boxes.images.chunk, ceil_div(boxes.rows.chunk, unit), ceil_div(boxes.columns.chunk, unit)
+        units = boxes.chunks[0], *(ceil_div(chunk, unit) for chunk in boxes.chunks[1:])
         axis = next((axis for axis, count in enumerate(units) if count > 1), 0)
         time, slices = best_slicing(
-            cores,
+            target,
             cycles,
             boxes.count,
             units[axis],

@@ -1,28 +1,29 @@
 """Picks the kernel for a convolution or pooling: each that applies states its cost, and the cheapest runs."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from shapes.conv import depthwise, direct, planar, wide, winograd
-from shapes.conv.job import channel_chunk
+from shapes.axes import CopyAxis, merged
+from shapes.conv import depthwise, direct, planar, winograd
+from shapes.conv.direct_job import channel_chunk
 from shapes.conv.problem import Problem
-from shapes.elementwise.emit import contiguous
+from shapes.elementwise.map import contiguous
 from shapes.integers import ceil_div
 from shapes.matmul.choose import emit_product
 from shapes.matmul.problem import Product
 from shapes.plan import Draft
-from shapes.reduction import emit_reduce
+from shapes.reduce.totals import emit_totals
 from shapes.target import BLOCK, Target
-from shapes.tiling import LONG_WINDOW, TileKind, outer_tile
-from shapes.view import View
+from shapes.tile.kind import LONG_WINDOW, TileKind, outer_tile
+from shapes.view import Shape, View
 
 # A float32 total that takes n additions is off by about 4e-8 * sqrt(n) of the largest output.
 _MOST_ADDITIONS = 8192
 # Winograd's transforms magnify that, and its products add all the channels to one total.
 _MOST_WINOGRAD_CHANNELS = 16384
 _FEWEST_PRODUCTS_A_CHUNK = 6
-_PANEL_CYCLES = 0.3
 FEWEST_BLOCKED_CHANNELS = 8
 """With fewer, a graph leaves a value plain."""
 
@@ -34,90 +35,93 @@ class _Candidate(NamedTuple):
     """About how many an output takes one after another, each of which rounds its running total."""
 
 
-def _window_additions(problem: Problem, kind: TileKind, target: Target) -> int:
+def _direct_additions(problem: Problem, kind: TileKind, target: Target) -> int:
     channels = problem.group_channels
     if kind.product == "dot":
         return ceil_div(channels, BLOCK) * problem.taps
     if kind.banks:
-        return problem.height.kernel + problem.width.kernel
+        return _line_additions(problem, kind)
     chunk = channel_chunk(problem, target)
     return min(chunk, channels) * problem.taps + channels // chunk
 
 
-def _planar_additions(problem: Problem, kind: TileKind) -> int:
-    lines = problem.group_channels * problem.height.kernel
-    return lines + problem.width.kernel if kind.banks else lines * problem.width.kernel
+def _line_additions(problem: Problem, kind: TileKind) -> int:
+    """Where each line of the depth runs along a row of taps."""
+    length = problem.windows[-1].kernel
+    lines = problem.group_channels * problem.taps // length
+    return lines + length if kind.banks else lines * length
 
 
 def _as_matrices(view: View) -> View | None:
     """(images, channels, pixels), if the pixels are evenly spaced."""
-    images, channels, height, width = view.shape
-    row, column = view.strides[2:]
-    if view.blocked or (height > 1 and width > 1 and row != width * column):
+    *outer, pixels = merged(map(CopyAxis, view.shape[2:], view.strides[2:])) or [CopyAxis(x=view.strides[-2])]
+    if view.blocked or outer:
         return None
-    return view.restrided(
-        (images, channels, height * width), (*view.strides[:2], column if width > 1 else row)
+    return view.restrided((*view.shape[:2], pixels.size), (*view.strides[:2], pixels.x))
+
+
+def _matrices(view: View) -> View:
+    matrices = _as_matrices(view)
+    assert matrices
+    return matrices
+
+
+def _window_strides(problem: Problem, x: View) -> Shape:
+    """From one window to the next."""
+    return tuple(
+        stride * window.stride for stride, window in zip(x.strides[2:], problem.windows, strict=False)
     )
 
 
 def _product_cycles(problem: Problem, target: Target) -> float | None:
     """On plain NCHW a 1 x 1 convolution is weight @ x, which needs no reorder and no packed weights."""
-    out, residual = _as_matrices(problem.out), problem.residual
+    out, residual = _as_matrices(problem.out), problem.epilogue.residual
     if not (problem.weight and problem.is_pointwise and problem.groups == 1 and out and out.strides[2] == 1):
         return None
     if problem.x.blocked or (residual and not _as_matrices(residual)):
         return None
-    kind = outer_tile(target, out.dtype)
+    kind = outer_tile(target, problem.types)
     columns = problem.images * kind.covered(out.shape[2])
     products = (
-        1.03 * columns * (problem.channels + 5) * problem.filters / target.products_per_cycle(kind.dtype)
+        1.03 * columns * (problem.channels + 5) * problem.filters / target.products_per_cycle(kind.sums)
     )
-    return products + columns * problem.channels * _PANEL_CYCLES
+    return products + columns * problem.channels * target.costs.panel_element
 
 
 def _emit_as_product(draft: Draft, problem: Problem) -> None:
     x, weight = problem.x, problem.weight
-    strides = *x.strides[:2], x.strides[2] * problem.height.stride, x.strides[3] * problem.width.stride
-    x = x.restrided((*x.shape[:2], *problem.out.shape[2:]), strides)
-    b = _as_matrices(x) or _as_matrices(contiguous(draft, x, x.dtype))
-    out, bias, residual = (
-        view and _as_matrices(view) for view in (problem.out, problem.bias, problem.residual)
-    )
-    assert weight and b and out
+    assert weight
+    x = x.restrided((*x.shape[:2], *problem.out.shape[2:]), (*x.strides[:2], *_window_strides(problem, x)))
     a = weight.restrided(weight.shape[:2], weight.strides[:2]).with_rank(3)
-    emit_product(draft, Product(a, b, out, bias, residual, activation=problem.activation))
+    b = _as_matrices(x) or _matrices(contiguous(draft, x, x.dtype))
+    emit_product(
+        draft, Product(a, b, _matrices(problem.out), problem.sums, problem.epilogue.with_addends(_matrices))
+    )
     draft.choose("conv.pointwise_product", "a 1 x 1 kernel on plain NCHW is weight @ x, with no reorder")
-    draft.note(f"interior: {problem.pixels} pixels; border: 0 pixels")
+    draft.note(problem.paths())
 
 
 def _emit_as_reduction(draft: Draft, problem: Problem) -> None:
-    """Windows that need no padding are two more axes of a view of x."""
-    x, out, height, width = problem.x.storage(), problem.out.storage(), problem.height, problem.width
-    row, column = x.strides[2:4]
-    moves = *x.strides[:2], row * height.stride, column * width.stride, *x.strides[4:]
-    windows = x.restrided(
-        (*out.shape, height.kernel, width.kernel), (*moves, row * height.dilation, column * width.dilation)
-    )
-    emit_reduce(
-        draft,
-        problem.pooling,
-        windows,
-        out.with_axis(out.rank, 2),
-        problem.taps if problem.pooling == "sum" else 1,
-    )
+    """Windows that need no padding are more axes of a view of x."""
+    x, out, windows = problem.x.storage(), problem.out.storage(), problem.windows
+    moves = *x.strides[:2], *_window_strides(problem, x), *x.strides[2 + len(windows) :]
+    taps = (stride * window.dilation for stride, window in zip(x.strides[2:], windows, strict=False))
+    view = x.restrided((*out.shape, *(window.kernel for window in windows)), (*moves, *taps))
+    divisor = problem.taps if problem.pooling == "sum" else 1
+    emit_totals(draft, problem.pooling, view, out.with_axis(out.rank, len(windows)), divisor)
     draft.choose("pool.reduction", "windows this large, and unpadded, are a reduction over a strided view")
 
 
 def _direct_candidates(draft: Draft, problem: Problem) -> Iterator[_Candidate]:
     target = draft.target
     blocked = direct.best_scheme(problem, target)
-    additions = _window_additions(problem, blocked.kind, target)
+    additions = _direct_additions(problem, blocked.kind, target)
     yield _Candidate(blocked.cycles, partial(direct.emit_direct, draft, problem, blocked), additions)
     if sliding := depthwise.best_scheme(problem, target):
         emit = partial(depthwise.emit_depthwise, draft, problem, sliding)
         yield _Candidate(sliding.cycles, emit, problem.taps)
     if rows := planar.best_scheme(problem, target):
-        additions = _planar_additions(problem, rows.kind)
+        additions = _line_additions(problem, rows.kind)
         yield _Candidate(rows.cycles, partial(planar.emit_planar, draft, problem, rows), additions)
     if cycles := _product_cycles(problem, target):
         additions = problem.channels // _FEWEST_PRODUCTS_A_CHUNK
@@ -142,8 +146,12 @@ def emit_convolution(draft: Draft, problem: Problem, algorithm: str = "direct") 
     if algorithm != "winograd":
         candidates += _direct_candidates(draft, problem)
     best, *others = sorted(candidates, key=lambda candidate: candidate.cycles)
-    if best.additions > _MOST_ADDITIONS and problem.out.dtype == "float32" and problem.pooling != "max":
-        wide.emit_in_float64(draft, problem, emit_convolution)
+    if (
+        best.additions > _MOST_ADDITIONS
+        and problem.sums == problem.out.dtype == "float32"
+        and problem.pooling != "max"
+    ):
+        emit_convolution(draft, replace(problem, sums="float64"))
         return draft.note(f"a float32 total would drift over {best.additions} additions, so it is float64")
     best.emit()
     if others:

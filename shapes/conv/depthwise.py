@@ -4,27 +4,31 @@ from dataclasses import dataclass
 
 from shapes.conv.boxes import Boxes, best_boxes, sliced
 from shapes.conv.direct import layout_cycles, trading_cycles
-from shapes.conv.geometry import Window
-from shapes.conv.job import WindowJob, window_job
-from shapes.conv.operands import pack_weight, prepare, reads_in_place
+from shapes.conv.job import conv_job, conv_operands
+from shapes.conv.operands import packed_weight, prepare, reads_in_place
 from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, even_chunk
+from shapes.operands import WorkerScratch
 from shapes.plan import Draft, spec
 from shapes.target import BLOCK, Target
-from shapes.tiling import TileKind, lanewise_tile
+from shapes.tile.epilogue import EpilogueTypes
+from shapes.tile.kind import TileKind, lanewise_tile
 
 _MOST_TAPS = 7
 _MOST_PIXELS = 4096
-# Zen 3, in cycles.
-_TILE_CYCLES = 12
-_ROW_CYCLES = 30
 
 
 @dataclass(frozen=True)
-class DepthwiseJob:
-    window: WindowJob
-    height: Window
-    width: Window
+class DepthwiseKind:
+    x: str
+    types: EpilogueTypes
+    lanes: int
+    outputs: int
+    """Of one row, computed together. `taps` and `stride` are along the row too."""
+    taps: int
+    stride: int
+    adjacent: bool
+    """Neighbouring pixels of x are one block apart, as in a Blocked."""
 
 
 @dataclass(frozen=True)
@@ -37,61 +41,61 @@ class Scheme:
 
 
 def best_scheme(problem: Problem, target: Target) -> Scheme | None:
-    """None unless each channel has one filter, whose windows overlap along a row."""
-    width, stored = problem.width, problem.out.dtype
-    if problem.pooling or (problem.group_channels, problem.group_filters) != (1, 1):
+    """None unless each channel of a flat image has one filter, whose windows overlap along a row."""
+    if problem.pooling or (problem.group_channels, problem.group_filters, len(problem.windows)) != (1, 1, 2):
         return None
-    if width.dilation > 1 or not width.stride < width.kernel <= _MOST_TAPS or width.stride > 2:
+    (down, along), costs = problem.windows, target.costs
+    if along.dilation > 1 or not along.stride < along.kernel <= _MOST_TAPS or along.stride > 2:
         return None
-    kind = lanewise_tile(target, "grouped", stored, stored)
+    kind = lanewise_tile(target, "grouped", problem.lanewise_dtype, problem.types)
     # Eight registers of sums keep both units busy. Whole cache lines are better, if the taps still fit.
-    if width.kernel <= 3 and kind.columns > kind.register_lanes:
+    if along.kernel <= 3 and kind.columns > kind.register_lanes:
         outputs, lanes = 4, kind.columns
     else:
-        outputs = min((8, 7), key=lambda count: ceil_div(width.outputs, count) * (count + 1))
+        outputs = min((8, 7), key=lambda count: ceil_div(along.outputs, count) * (count + 1))
         lanes = kind.register_lanes
-    tiles = ceil_div(width.outputs, outputs) * BLOCK // lanes
-    row = tiles * (problem.taps * outputs * lanes / kind.register_lanes / 2 + _TILE_CYCLES) + _ROW_CYCLES
-    total = problem.images * problem.height.outputs * ceil_div(problem.filters, BLOCK) * row
+    tiles = ceil_div(along.outputs, outputs) * BLOCK // lanes
+    tile = problem.taps * outputs * lanes / kind.register_lanes / 2 + costs.depthwise_tile
+    total = (
+        problem.images
+        * down.outputs
+        * ceil_div(problem.filters, BLOCK)
+        * (tiles * tile + costs.depthwise_row)
+    )
     most_pixels = even_chunk(problem.pixels, min(_MOST_PIXELS, target.l2_bytes // 128))
 
     def cycles(boxes: Boxes) -> float:
         return (
-            total * (1 + 0.2 * (boxes.columns.parts - 1) * outputs / width.outputs)
-            + 100 * boxes.count
+            total * (1 + 0.2 * (boxes.splits[-1].parts - 1) * outputs / along.outputs)
+            + costs.depthwise_box * boxes.count
             + trading_cycles(problem, boxes, target)
         )
 
-    boxes, _ = best_boxes(problem.out.shape, 2 * most_pixels, BLOCK, BLOCK, cycles)
+    boxes, own = best_boxes(
+        problem.out.shape, cycles, most_pixels=2 * most_pixels, most_filters=BLOCK, filter_unit=BLOCK
+    )
     return Scheme(
-        kind, outputs, lanes, boxes, cycles(boxes) + layout_cycles(problem, reads_in_place(problem, kind))
+        kind, outputs, lanes, boxes, own + layout_cycles(problem, costs, reads_in_place(problem, kind))
     )
 
 
 def emit_depthwise(draft: Draft, problem: Problem, scheme: Scheme) -> None:
-    kind, width = scheme.kind, problem.width
-    boxes = sliced([scheme.boxes], draft.target.cores, scheme.cycles, problem.x, 0)
-    problem = prepare(draft, problem, kind.a, reads_in_place(problem, kind))
-    assert problem.weight is not None
-    (packed,) = draft.pack(problem.weight, lambda once, weight: (pack_weight(once, weight, kind),))
-    job, worker_bytes = window_job(problem, draft.target, kind, boxes, packed)
-    draft.run(
-        "convolution",
-        spec(
-            "depthwise",
-            kind.stored,
-            scheme.lanes,
-            scheme.outputs,
-            width.kernel,
-            width.stride,
-            problem.x.strides[3] == BLOCK,
-        ),
-        DepthwiseJob(job, problem.height, width),
-        tasks=boxes.count,
-        cycles=scheme.cycles,
-        worker_bytes=worker_bytes,
-        **problem.operands(packed),
+    tile, along = scheme.kind, problem.windows[-1]
+    boxes = sliced([scheme.boxes], draft.target, scheme.cycles, x=problem.x)
+    problem = prepare(draft, problem, tile.a, reads_in_place(problem, tile))
+    weight = packed_weight(draft, problem, tile)
+    job = conv_job(problem, boxes, weight)
+    kind = DepthwiseKind(
+        x=tile.a,
+        types=tile.types,
+        lanes=scheme.lanes,
+        outputs=scheme.outputs,
+        taps=along.kernel,
+        stride=along.stride,
+        adjacent=problem.x.strides[-1] == BLOCK,
     )
+    operands = conv_operands(problem, job, weight, WorkerScratch())
+    draft.run(spec("conv.depthwise", kind), job, operands, tasks=boxes.count, cycles=scheme.cycles)
     draft.choose("conv.depthwise", f"{scheme.outputs} outputs of a row share the inputs that they load")
-    draft.note(problem.paths("skips the taps outside"))
+    draft.note(problem.paths())
     draft.note(str(boxes))

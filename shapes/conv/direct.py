@@ -7,39 +7,23 @@ and runs every tap; each border region runs the same tile over fewer taps. Nothi
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
+from math import prod
 
 from shapes import dtypes
 from shapes.conv.boxes import Boxes, best_boxes, sliced
+from shapes.conv.direct_job import direct_job, direct_operands
 from shapes.conv.geometry import Window
-from shapes.conv.job import window_job
-from shapes.conv.operands import (
-    FEW_CHANNELS,
-    pack_in_bursts,
-    pack_weight,
-    prepare,
-    reads_in_place,
-    writes_in_place,
-)
+from shapes.conv.operands import FEW_CHANNELS, packed_weight, prepare, reads_in_place, writes_in_place
 from shapes.conv.problem import Problem
+from shapes.costs import Costs
 from shapes.integers import ceil_div, round_up
+from shapes.operands import WorkerScratch
 from shapes.plan import Draft, spec
 from shapes.sharing import BLOCKING_CORES, task_count
 from shapes.target import BLOCK, Target
-from shapes.tiling import (
-    DOT_COLUMNS,
-    TileKind,
-    dot_tile,
-    lanewise_tile,
-    outer_tile,
-    tile_rows_cost,
-)
+from shapes.tile.kind import DOT_COLUMNS, TileKind, dot_tile, lanewise_tile, outer_tile
 
-# Zen 3, in cycles.
-_REORDER_CYCLES = 0.45
-_PACK_CYCLES = 0.9
-_STORE_CYCLES = 5
-_STRIP_CYCLES = 90
-_L3_BYTES_PER_CYCLE = 16
 _MOST_PIXELS = 1024
 
 
@@ -55,28 +39,22 @@ class Scheme:
 
 
 def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
-    stored, share, hop = problem.out.dtype, problem.group_filters, problem.group_channels
-    source = stored if problem.x.dtype == stored else dtypes.working(stored)
+    types, share, hop = problem.types, problem.group_filters, problem.group_channels
+    source = problem.lanewise_dtype
     if problem.pooling:
-        reason = "each lane pools its own channel"
-        return [
-            ("pool.blocked", reason, lanewise_tile(target, problem.pooling, source, stored, problem.taps))
-        ]
-    dense = outer_tile(target, stored)
+        kind = lanewise_tile(target, problem.pooling, source, types, problem.taps)
+        return [("pool.direct", "each lane pools its own channel", kind)]
+    widest = target.tile_for(types.sums).vectors
     if problem.groups > 1:
         if hop in (1, 2, 4, 8) and share in (1, 2, 4, 8) and hop <= share:
-            kind = replace(lanewise_tile(target, "grouped", source, stored), share=share, hop=hop)
-            name = "conv.depthwise" if hop == 1 else "conv.narrow_groups"
-            return [(name, f"{BLOCK // share} groups share a vector, each reading its own channels", kind)]
-        vectors = max(v for v in range(1, dense.shape.vectors + 1) if v == 1 or share % (v * BLOCK) == 0)
+            kind = replace(lanewise_tile(target, "grouped", source, types), share=share, hop=hop)
+            reason = f"{BLOCK // share} groups share a vector, each reading its own channels"
+            return [("conv.narrow_groups", reason, kind)]
+        vectors = max(v for v in range(1, widest + 1) if v == 1 or share % (v * BLOCK) == 0)
         return [
-            (
-                "conv.groups",
-                "each pass of filters stays inside one group",
-                outer_tile(target, stored, vectors),
-            )
+            ("conv.groups", "each pass of filters stays inside one group", outer_tile(target, types, vectors))
         ]
-    dense = outer_tile(target, stored, min(dense.shape.vectors, ceil_div(problem.filters, BLOCK)))
+    dense = outer_tile(target, types, min(widest, ceil_div(problem.filters, BLOCK)))
     if problem.channels <= FEW_CHANNELS:
         return [
             ("conv.few_channels", f"reads the {problem.channels} input channels as they lie, unpadded", dense)
@@ -88,14 +66,14 @@ def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
     else:
         kinds = [("conv.direct", "a register tile of outputs x filters sums over channels and taps", dense)]
     if problem.filters <= DOT_COLUMNS:
-        dot = dot_tile(target, source, dense.dtype, stored, problem.pixels, problem.filters)
+        dot = dot_tile(target, types, a=source, b=types.sums, rows=problem.pixels, columns=problem.filters)
         kinds.append(("conv.few_filters", "too few filters to fill a vector: channels take the lanes", dot))
     return kinds
 
 
 @lru_cache(maxsize=64)
-def _pieces(window: Window, chunk: int) -> Counter[tuple[int, int]]:
-    """How many pieces of each (outputs, taps) the boxes cut the bands of an axis into."""
+def _pieces(window: Window, chunk: int) -> list[tuple[int, int, int]]:
+    """The (outputs, taps, count) of the pieces that the boxes cut the bands of an axis into."""
     pieces: Counter[tuple[int, int]] = Counter()
     for band in window.bands():
         head = min(round_up(band.start, chunk), band.stop) - band.start
@@ -103,7 +81,7 @@ def _pieces(window: Window, chunk: int) -> Counter[tuple[int, int]]:
         for outputs, count in ((head, 1), (chunk, whole), (tail, 1)):
             # Rounding keeps the kinds few when a large kernel has hundreds of bands.
             pieces[outputs, round_up(band.taps, ceil_div(window.kernel, 8))] += count * (outputs > 0)
-    return +pieces
+    return [(*piece, count) for piece, count in pieces.items() if count]
 
 
 def _passes(problem: Problem, kind: TileKind) -> float:
@@ -113,43 +91,44 @@ def _passes(problem: Problem, kind: TileKind) -> float:
     return kind.covered(problem.filters) / kind.columns
 
 
-def _step_cycles(kind: TileKind, target: Target) -> float:
-    """One row of the tile at one step of the depth."""
+def _position_cycles(kind: TileKind, target: Target) -> float:
+    """One row of the tile at one position of the depth."""
     lanes = BLOCK * kind.shape.vectors if kind.product == "dot" else kind.columns
-    return lanes / target.products_per_cycle(kind.dtype) * (1.0 if kind.product == "outer" else 1.3)
+    return lanes / target.products_per_cycle(kind.sums) * (1.0 if kind.product == "outer" else 1.3)
 
 
 def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: TileKind) -> Scheme:
     depth = ceil_div(problem.channels, BLOCK) if kind.product == "dot" else problem.group_channels
-    passes, step = _passes(problem, kind), _step_cycles(kind, target)
-    item_bytes = dtypes.ITEM_BYTES[kind.dtype]
+    costs = target.costs
+    passes, position = _passes(problem, kind), _position_cycles(kind, target)
+    item_bytes = dtypes.ITEM_BYTES[kind.sums]
     weight_bytes = problem.filters * problem.group_channels * problem.taps * item_bytes
-    per_pixel = _STORE_CYCLES * kind.shape.vectors
+    per_pixel = costs.stored_vector * kind.shape.vectors
 
     def cycles(boxes: Boxes) -> float:
+        images, *chunks = boxes.chunks
         total = 0.0
-        for (rows, row_taps), row_count in _pieces(problem.height, boxes.rows.chunk).items():
-            for (columns, column_taps), column_count in _pieces(problem.width, boxes.columns.chunk).items():
-                strip = tile_rows_cost(boxes.images.chunk * rows * columns, kind)
-                strip *= row_taps * column_taps * depth * step + per_pixel
-                total += row_count * column_count * (strip + _STRIP_CYCLES)
-        rereads = weight_bytes * boxes.places / _L3_BYTES_PER_CYCLE / 4
-        return (
-            total * passes * boxes.images.parts
-            + rereads
-            + 200 * boxes.count
-            + trading_cycles(problem, boxes, target)
-        )
+        for piece in product(*map(_pieces, problem.windows, chunks)):
+            outputs, taps, count = map(prod, zip(*piece, strict=True))
+            strip = kind.rows_cost(images * outputs, costs) * (taps * depth * position + per_pixel)
+            total += count * (strip + costs.direct_strip)
+        rereads = weight_bytes * boxes.places / costs.reread_bytes_per_cycle / 4
+        total *= passes * boxes.splits[0].parts
+        return total + rereads + costs.direct_box * boxes.count + trading_cycles(problem, boxes, target)
 
     # Every pass of a group reads the box's input again, so that must stay in L2, which another
     # thread on the core may share.
-    strides = min(problem.height.stride, problem.height.kernel) * min(
-        problem.width.stride, problem.width.kernel
-    )
+    strides = prod(min(window.stride, window.kernel) for window in problem.windows)
     pixel_bytes = round_up(problem.group_channels or 1, BLOCK) * item_bytes * strides
     most_pixels = min(max(target.l2_bytes // 4 // pixel_bytes, target.l2_bytes // 8192, 1), _MOST_PIXELS)
-    boxes, total = best_boxes(problem.out.shape, most_pixels, problem.filters, kind.columns, cycles)
-    total += layout_cycles(problem, reads_in_place(problem, kind))
+    boxes, total = best_boxes(
+        problem.out.shape,
+        cycles,
+        most_pixels=most_pixels,
+        most_filters=problem.filters,
+        filter_unit=kind.columns,
+    )
+    total += layout_cycles(problem, costs, reads_in_place(problem, kind))
     return Scheme(kernel, reason, kind, boxes, total)
 
 
@@ -157,60 +136,42 @@ def trading_cycles(problem: Problem, boxes: Boxes, target: Target) -> float:
     """Layers that share out their pixels alike find their input in the cache of the core that needs it."""
     traded_bytes = (problem.x.size + problem.out.size) * problem.out.item_bytes
     trades = boxes.places < BLOCKING_CORES and traded_bytes > 2 * target.l2_bytes
-    return trades * traded_bytes / (2 * _L3_BYTES_PER_CYCLE)
+    return trades * traded_bytes / (2 * target.costs.reread_bytes_per_cycle)
 
 
-def layout_cycles(problem: Problem, in_place: bool) -> float:
+def layout_cycles(problem: Problem, costs: Costs, in_place: bool) -> float:
     """The cost of getting channels into the lanes and out again."""
     copied = 0 if in_place else replace(problem.x, blocked=True).storage().size
     copied += 0 if writes_in_place(problem.out) else problem.pixels * max(problem.filters, 4)
     packed = problem.weight.size if problem.weight and not problem.weight.constant else 0
-    return copied * _REORDER_CYCLES + packed * _PACK_CYCLES
+    return copied * costs.reordered_element + packed * costs.packed_weight
 
 
 def best_scheme(problem: Problem, target: Target) -> Scheme:
     return min((_scheme(problem, target, *kind) for kind in _kinds(problem, target)), key=lambda s: s.cycles)
 
 
-def _tasks(problem: Problem, scheme: Scheme, cores: int) -> Boxes:
+def _tasks(problem: Problem, scheme: Scheme, target: Target) -> Boxes:
     boxes, kind = scheme.boxes, scheme.kind
     # A worker prepares a place once for all its filters, so cutting those costs little.
-    filters = boxes.filters.finer(task_count(scheme.cycles, cores), boxes.places, kind.columns)
+    filters = boxes.filters.finer(task_count(scheme.cycles, target), boxes.places, kind.columns)
     # With many cores, slices of all the filters spare each core from reading the others' input.
-    choices = [replace(boxes, filters=filters), *[boxes] * (cores > BLOCKING_CORES)]
-    weight_bytes = problem.channels * problem.taps * dtypes.ITEM_BYTES[kind.dtype] * (problem.groups == 1)
-    return sliced(choices, cores, scheme.cycles, problem.x, weight_bytes)
-
-
-def _describe(draft: Draft, problem: Problem, kind: TileKind, boxes: Boxes) -> None:
-    draft.note(problem.paths("skips the taps outside"))
-    whole, rest = divmod(problem.filters, kind.columns)
-    passes = [f"{whole} of {kind.columns}"] * (whole > 0) + [f"1 of {rest}"] * (rest > 0)
-    draft.note(f"tile: {kind.shape}, shorter for leftover outputs; filter passes: {' + '.join(passes)}")
-    draft.note(str(boxes))
+    choices = [replace(boxes, filters=filters), *[boxes] * (target.cores > BLOCKING_CORES)]
+    weight_bytes = problem.channels * problem.taps * dtypes.ITEM_BYTES[kind.sums] * (problem.groups == 1)
+    return sliced(choices, target, scheme.cycles, x=problem.x, weight_bytes=weight_bytes)
 
 
 def emit_direct(draft: Draft, problem: Problem, scheme: Scheme) -> None:
-    kind, boxes = scheme.kind, _tasks(problem, scheme, draft.target.cores)
+    kind, boxes = scheme.kind, _tasks(problem, scheme, draft.target)
+    draft.allow_overwriting(problem.epilogue.residual)
     problem = prepare(draft, problem, kind.a, reads_in_place(problem, kind))
-    packed = None
-    if problem.weight:
-        # This order is slower to pack, so it is for weights that are packed once.
-        in_bursts = (
-            kind.is_dense and problem.weight.constant and problem.taps > 1 and problem.group_channels >= BLOCK
-        )
-        pack = pack_in_bursts if in_bursts else pack_weight
-        (packed,) = draft.pack(problem.weight, lambda once, weight: (pack(once, weight, kind),))
-    job, worker_bytes = window_job(problem, draft.target, kind, boxes, packed)
-    draft.run(
-        "convolution",
-        spec("window"),
-        job,
-        tasks=boxes.count,
-        cycles=scheme.cycles,
-        worker_bytes=worker_bytes,
-        **problem.operands(packed),
-    )
-    draft.over_residual = True
+    weight = packed_weight(draft, problem, kind)
+    job = direct_job(problem, draft.target, kind, boxes, weight)
+    operands = direct_operands(problem, job, weight, WorkerScratch())
+    draft.run(spec("conv.direct"), job, operands, tasks=boxes.count, cycles=scheme.cycles)
+    whole, rest = divmod(problem.filters, kind.columns)
+    passes = [f"{whole} of {kind.columns}"] * (whole > 0) + [f"1 of {rest}"] * (rest > 0)
     draft.choose(scheme.kernel, scheme.reason)
-    _describe(draft, problem, kind, boxes)
+    draft.note(problem.paths())
+    draft.note(f"{job.passes}; filter passes: {' + '.join(passes)}")
+    draft.note(str(boxes))

@@ -1,9 +1,8 @@
 """How a window slides along one axis, and the options that describe it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
 
 from shapes import options
 from shapes.errors import MAX_WINDOW_OPTION, ShapeError
@@ -28,6 +27,8 @@ class Band:
 
 @dataclass(frozen=True)
 class Window:
+    """`before` and `after` are the padding of an axis of `size` inputs."""
+
     size: int
     kernel: int = 1
     stride: int = 1
@@ -90,19 +91,19 @@ def _checked(op: str, name: str, values: Shape, least: int) -> Shape:
     return values
 
 
-def per_axis(op: str, name: str, value: Any, axes: int) -> Shape:
+def per_axis(op: str, name: str, value: object, axes: int) -> Shape:
     values = options.integers(op, name, value)
     if len(values) not in (1, axes):
         raise ShapeError(f"{op}: {name} must be one integer, or {axes} (one for each axis), but is {values}.")
     return _checked(op, name, values * (axes // len(values)), 1)
 
 
-def read_padding(op: str, padding: Any, axes: int) -> Padding | str:
+def read_padding(op: str, padding: object, axes: int) -> Padding | str:
     """Nested pairs, or "same"."""
     if isinstance(padding, str):
         named = options.choice(op, "padding", padding, ("valid", "same"))
         return named if named == "same" else ((0, 0),) * axes
-    items = list(padding) if options.is_sequence(padding) else [padding]
+    items = options.items(padding)
     sides = [_checked(op, "padding", options.integers(op, "padding", item), 0) for item in items]
     if len(sides) not in (1, axes) or any(len(pair) not in (1, 2) for pair in sides):
         forms = "(h, w) or ((top, bottom), (left, right))" if axes == 2 else "((start, end),)"
@@ -117,13 +118,14 @@ def make_windows(
     op: str,
     sizes: Shape,
     kernel: Shape,
+    *,
     stride: Shape,
     dilation: Shape,
     padding: Padding | str,
     ceil_mode: bool = False,
-) -> list[Window]:
+) -> tuple[Window, ...]:
     windows = []
-    names = ("height", "width") if len(sizes) == 2 else ("length",)
+    names = ("depth", "height", "width")[-len(sizes) :] if len(sizes) > 1 else ("length",)
     for axis, name in enumerate(names):
         bare = Window(sizes[axis], kernel[axis], stride[axis], dilation[axis])
         if isinstance(padding, str):
@@ -131,11 +133,11 @@ def make_windows(
             before, after = total // 2, total - total // 2
         else:
             before, after = padding[axis]
-        window = Window(bare.size, bare.kernel, bare.stride, bare.dilation, before, after, ceil_mode)
+        window = replace(bare, before=before, after=after, ceil_mode=ceil_mode)
         if window.outputs < 1 and (bare.size or not isinstance(padding, str)):
             raise ShapeError(
                 f"{op}: the kernel {kernel} spans {window.span} along the {name}, but the image {sizes} has "
                 f"only {bare.size + before + after} there with its padding. Pad more, or shrink the kernel."
             )
         windows.append(window)
-    return windows
+    return tuple(windows)

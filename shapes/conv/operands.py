@@ -1,15 +1,14 @@
 """The forms in which a tile takes a convolution's operands, and the copies that give them those."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from shapes.conv.problem import Problem
-from shapes.elementwise.emit import contiguous
+from shapes.elementwise.map import contiguous
+from shapes.layout.reorder import blocked_copy, pack_panels
 from shapes.plan import Draft
-from shapes.reorder import blocked_copy, pack_panels
 from shapes.target import BLOCK
-from shapes.tiling import (
-    TileKind,
-)
+from shapes.tile.kind import TileKind
 from shapes.view import Shape, View
 
 FEW_CHANNELS = 4
@@ -28,8 +27,8 @@ def writes_in_place(out: View) -> bool:
     return out.blocked or out.strides[1] == 1 or out.shape[1] == 1
 
 
-def _with_channels_adjacent(draft: Draft, addend: View | None) -> View | None:
-    if addend is None or addend.blocked or addend.strides[1] in (0, 1):
+def _with_channels_adjacent(draft: Draft, addend: View) -> View:
+    if addend.blocked or addend.strides[1] in (0, 1):
         return addend
     own = addend.without_repeats()
     if own.size == own.shape[1]:
@@ -43,38 +42,60 @@ def prepare(draft: Draft, problem: Problem, source_dtype: str, in_place: bool) -
         x = problem.x
         if x.blocked:
             stored = contiguous(draft, x.storage(), source_dtype)
-            x = replace(stored, shape=x.shape, strides=stored.strides[:4], blocked=True)
+            x = replace(stored, shape=x.shape, strides=stored.strides[:-1], blocked=True)
         else:
             x = blocked_copy(draft, x, source_dtype)
             draft.note("x is copied to NCHW16c first; a Blocked input would skip that")
         problem = replace(problem, x=x)
-    bias, residual = (_with_channels_adjacent(draft, view) for view in (problem.bias, problem.residual))
-    return replace(problem, bias=bias, residual=residual)
+    return replace(problem, epilogue=problem.epilogue.with_addends(partial(_with_channels_adjacent, draft)))
 
 
-def pack_weight(draft: Draft, weight: View, kind: TileKind) -> View:
-    """[pass][channel][kh][kw][filters of the pass]; for the dot product, blocked like the input."""
+@dataclass(frozen=True)
+class PackedWeight:
+    """A packed view, and its strides."""
+
+    view: View | None
+    pass_filters: int
+    taps: Shape
+    next_pass: int = 0
+    block: int = 0
+    channel: int = 0
+
+    @classmethod
+    def by_channel(cls, view: View, kind: TileKind, axes: int) -> "PackedWeight":
+        """Of what `pack_by_channel` gave."""
+        next_pass, channel, *taps = view.strides[: 2 + axes]
+        return cls(
+            view, kind.columns, tuple(taps), next_pass=next_pass, block=BLOCK * channel, channel=channel
+        )
+
+
+def pack_by_channel(draft: Draft, weight: View, kind: TileKind) -> View:
+    """[pass][channel][taps...][filters of the pass]; for the dot product, blocked like the input."""
     if kind.product == "dot":
         return blocked_copy(draft, weight, kind.b)
-    return pack_panels(draft, weight.permuted((1, 2, 3, 0)), kind.columns, kind.b)
+    return pack_panels(draft, weight.permuted((*range(1, weight.rank), 0)), kind.columns, kind.b)
 
 
-def pack_in_bursts(draft: Draft, weight: View, kind: TileKind) -> View:
-    """[pass][block][kh][kw][channel][filters of the pass]. Without whole blocks, all is one block."""
-    (filters, channels, *kernel), (filter_step, step, *tap_steps) = weight.shape, weight.strides
+def _pack_in_bursts(draft: Draft, weight: View, kind: TileKind) -> View:
+    """[pass][block][taps...][channel][filters of the pass]. Without whole blocks, all is one block."""
+    (filters, channels, *kernel), (filter_stride, stride, *tap_strides) = weight.shape, weight.strides
     lanes = channels if channels % BLOCK else BLOCK
     blocks = weight.restrided(
-        (channels // lanes, *kernel, lanes, filters), (lanes * step, *tap_steps, step, filter_step)
+        (channels // lanes, *kernel, lanes, filters), (lanes * stride, *tap_strides, stride, filter_stride)
     )
     return pack_panels(draft, blocks, kind.columns, kind.b)
 
 
-def weight_steps(packed: View | None) -> Shape:
-    """In any of those forms: to the next pass, block of channels, channel, row of taps and tap."""
-    if packed is None:
-        return (0,) * 5
-    if packed.rank <= 5:
-        step, channel, row, tap = packed.strides[:4]
-        return step, BLOCK * channel, channel, row, tap
-    step, block, row, tap, channel, _ = packed.strides
-    return step, block if packed.shape[1] > 1 else BLOCK * channel, channel, row, tap
+def packed_weight(draft: Draft, problem: Problem, kind: TileKind) -> PackedWeight:
+    weight, axes = problem.weight, len(problem.windows)
+    if weight is None:
+        return PackedWeight(None, kind.columns, taps=(0,) * axes)
+    # The order of bursts is slower to pack, so it is for weights that are packed once.
+    if not (kind.is_dense and weight.constant and problem.taps > 1 and problem.group_channels >= BLOCK):
+        (packed,) = draft.pack(weight, lambda once, own: (pack_by_channel(once, own, kind),))
+        return PackedWeight.by_channel(packed, kind, axes)
+    (packed,) = draft.pack(weight, lambda once, own: (_pack_in_bursts(once, own, kind),))
+    next_pass, block, *taps, channel, _ = packed.strides
+    block = block if packed.shape[1] > 1 else BLOCK * channel
+    return PackedWeight(packed, kind.columns, tuple(taps), next_pass=next_pass, block=block, channel=channel)

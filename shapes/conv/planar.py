@@ -4,54 +4,59 @@ Each task stages its box of the input, padded and converted, and runs the tile o
 """
 
 from dataclasses import dataclass, replace
+from math import prod
 
 from shapes import dtypes
-from shapes.activation import Number
-from shapes.axes import Axis, Split, axes_of
+from shapes.axes import Split
 from shapes.conv.boxes import Boxes
 from shapes.conv.geometry import Window
+from shapes.conv.job import ConvOperands, PixelAxis
 from shapes.conv.problem import Problem
-from shapes.elementwise.emit import contiguous, written
+from shapes.elementwise.expression import Number
+from shapes.elementwise.map import contiguous, written
 from shapes.integers import ceil_div, even_chunk, round_up
-from shapes.plan import LINE_BYTES, Draft, Spec, spec
-from shapes.reorder import MatrixSteps, matrix_copy, plain
+from shapes.layout.matrix import MatrixCopy, copier
+from shapes.layout.reorder import plain
+from shapes.operands import WorkerScratch
+from shapes.plan import Draft, Spec, spec
 from shapes.target import BLOCK, Target
-from shapes.tiling import ROW_BYTES, Columns, Epilogue, TileKind, lanewise_tile, make_epilogue
+from shapes.tile.epilogue import ADJACENT, Columns, Epilogue, TileEpilogue, for_tile
+from shapes.tile.kind import TileKind, lanewise_tile
+from shapes.tile.tables import DepthTable, Offsets, Row, RowTable
 from shapes.view import View
 
 _MOST_COLUMNS = 512
 _DEEP_WINDOW = 4096
-# Zen 3, in cycles.
-_UNALIGNED_SLOWDOWN = 1.9
-_VECTOR_CYCLES = 6
-_STAGED_ROW_CYCLES = 25
-_FILTER_CYCLES = 100
+
+
+@dataclass(frozen=True)
+class PlanarOperands(ConvOperands):
+    """Here the stage holds the box's input: [channel][copy][row][column]."""
+
+    rows: RowTable
+    depth: DepthTable
 
 
 @dataclass(frozen=True)
 class PlanarJob:
-    """The boxes' `filters` count groups. A stride along the width stages one copy of a row for each tap."""
+    """A task is one of the `boxes`, whose `filters` count groups."""
 
     boxes: Boxes
-    height: Window
-    width: Window
-    image: Axis
-    channel: Axis
-    row: Axis
-    column: Axis
+    windows: tuple[Window, ...]
+    axes: tuple[PixelAxis, ...]
+    """Of images, channels, rows and columns. In x they lead to the next input, not the next window."""
     group_channels: int
     group_filters: int
     lanes: int
     copies: int
+    """With a stride along the row, each tap has its own staged copy."""
     stage_row: int
+    """This and the next two are strides in the stage."""
     stage_copy: int
     stage_channel: int
-    stage_at: int
-    steps: MatrixSteps
-    x_item_bytes: int
+    staging: MatrixCopy
     padding: Number
-    epilogue: Epilogue
-    copy: Spec
+    epilogue: TileEpilogue
     tile: Spec
 
 
@@ -64,25 +69,26 @@ class Scheme:
 
 def _only_divisor(problem: Problem) -> int:
     """What every window of an average divides by, or 0 if they differ."""
-    windows = problem.height, problem.width
-    rows, columns = ({band.divisor for band in window.bands(problem.count_padding)} for window in windows)
-    return rows.pop() * columns.pop() if len(rows) == len(columns) == 1 else 0
+    divisors = [{band.divisor for band in window.bands(problem.count_padding)} for window in problem.windows]
+    return prod(map(min, divisors)) if all(len(own) == 1 for own in divisors) else 0
 
 
 def _stage_shape(problem: Problem, rows: int, columns: int) -> tuple[int, int, int]:
     """Copies, rows and columns, for each channel."""
-    width, columns = problem.width, max(columns, BLOCK)
+    (height, width), columns = problem.windows, max(columns, BLOCK)
     copies, staged = (1, width.reach(columns)) if width.stride == 1 else (width.kernel, columns)
-    return copies, problem.height.reach(rows), round_up(staged, BLOCK)
+    return copies, height.reach(rows), round_up(staged, BLOCK)
 
 
 def best_scheme(problem: Problem, target: Target) -> Scheme | None:
-    """None if the problem is blocked, its windows outgrow the cache, or an average has several divisors."""
-    if problem.x.blocked or problem.out.blocked or (problem.pooling == "sum" and not _only_divisor(problem)):
+    """None if it is blocked or not flat, its windows outgrow the cache, or its averages vary in divisor."""
+    if problem.x.blocked or problem.out.blocked or len(problem.windows) != 2:
         return None
-    dtype = dtypes.working(problem.out.dtype)
-    kind = lanewise_tile(target, problem.pooling or "scaled", dtype, problem.out.dtype, problem.taps)
-    height, width, channels = problem.height, problem.width, problem.group_channels
+    if problem.pooling == "sum" and not _only_divisor(problem):
+        return None
+    dtype, costs = problem.sums, target.costs
+    kind = lanewise_tile(target, problem.pooling or "scaled", dtype, problem.types, problem.taps)
+    (height, width), channels = problem.windows, problem.group_channels
     if not problem.pooling and channels * problem.taps > _DEEP_WINDOW:
         kind = replace(kind, banks=True)
     columns = min(even_chunk(width.outputs, _MOST_COLUMNS, BLOCK), width.outputs)
@@ -93,12 +99,12 @@ def best_scheme(problem: Problem, target: Target) -> Scheme | None:
     rows_in_l1 = (target.l1_bytes * 3 // 4 // row_bytes - least_rows) // height.stride + 1
     rows = even_chunk(height.outputs, min(max(rows_in_l1, min(2 * height.span // height.stride, 32)), 256))
     splits = Split(problem.images, 1), Split(height.outputs, rows), Split(width.outputs, columns)
-    boxes = Boxes(*splits, Split(problem.groups, 1))
+    boxes = Boxes(splits, Split(problem.groups, 1))
     vectors = rows * ceil_div(columns, BLOCK)
-    tap_cycles = _UNALIGNED_SLOWDOWN * BLOCK / target.products_per_cycle(dtype)
-    sums = vectors * (channels * problem.taps * tap_cycles + _VECTOR_CYCLES) + _FILTER_CYCLES
+    tap_cycles = costs.planar_unaligned_slowdown * BLOCK / target.products_per_cycle(dtype)
+    sums = vectors * (channels * problem.taps * tap_cycles + costs.planar_vector) + costs.planar_filter
     element_cycles = {1: 0.15, 2: 0.3}.get(abs(problem.x.strides[3]) * width.stride, 1.2)
-    staging = channels * copies * height.reach(rows) * (staged * element_cycles + _STAGED_ROW_CYCLES)
+    staging = channels * copies * height.reach(rows) * (staged * element_cycles + costs.planar_staged_row)
     scattering = 0 if _writes_in_place(problem.out) else 1.5 * problem.out.size
     return Scheme(kind, boxes, boxes.count * (problem.group_filters * sums + staging) + scattering)
 
@@ -114,58 +120,46 @@ def _with_pixels_adjacent(draft: Draft, addend: View | None) -> View | None:
 
 
 def emit_planar(draft: Draft, problem: Problem, scheme: Scheme) -> None:
-    kind, boxes, x = scheme.kind, scheme.boxes, problem.x
-    bias, residual = problem.bias, _with_pixels_adjacent(draft, problem.residual)
+    kind, boxes, x, (height, width) = scheme.kind, scheme.boxes, problem.x, problem.windows
+    epilogue = Epilogue.of(scale=1 / _only_divisor(problem)) if problem.pooling == "sum" else problem.epilogue
+    bias, residual = epilogue.bias, _with_pixels_adjacent(draft, epilogue.residual)
     weight = problem.weight and contiguous(draft, problem.weight, kind.b)
-    copies, rows, columns = _stage_shape(problem, boxes.rows.chunk, boxes.columns.chunk)
-    stage_at = round_up(
-        boxes.rows.chunk * ceil_div(boxes.columns.chunk, kind.columns) * ROW_BYTES, LINE_BYTES
-    )
-    scale = 1 / _only_divisor(problem) if problem.pooling == "sum" else 1
-    addends = replace(Columns.along(bias, 3), by_row=False), Columns.along(residual, 3)
+    _, box_rows, box_columns = boxes.chunks
+    copies, rows, columns = _stage_shape(problem, box_rows, box_columns)
+    addends = {"bias": Columns.along(bias, 3, by_row=False), "residual": Columns.along(residual, 3)}
     with written(draft, problem.out, directly=_writes_in_place(problem.out)) as out:
-        axes = axes_of(out.shape, bias=bias, residual=residual, out=out)
-        image, channel, row, column = (
-            replace(axis, x=step) for axis, step in zip(axes, x.strides, strict=True)
-        )
+        axes = PixelAxis.over(out.shape, bias=bias, residual=residual, out=out)
         job = PlanarJob(
-            boxes,
-            problem.height,
-            problem.width,
-            image,
-            channel,
-            row,
-            column,
-            problem.group_channels,
-            problem.group_filters,
+            boxes=boxes,
+            windows=problem.windows,
+            axes=tuple(replace(axis, x=stride) for axis, stride in zip(axes, x.strides, strict=True)),
+            group_channels=problem.group_channels,
+            group_filters=problem.group_filters,
             lanes=kind.columns,
             copies=copies,
             stage_row=columns,
             stage_copy=rows * columns,
             stage_channel=copies * rows * columns,
-            stage_at=stage_at,
-            steps=MatrixSteps(row.x, column.x * problem.width.stride, columns),
-            x_item_bytes=x.item_bytes,
-            padding=Number.of(float("-inf") if problem.pooling == "max" else 0, kind.dtype),
-            epilogue=make_epilogue(out.dtype, Columns(True, 1, BLOCK), *addends, problem.activation, scale),
-            copy=matrix_copy(x.dtype, kind.dtype),
+            staging=MatrixCopy(
+                copier(x.dtype, kind.sums), x.strides[2], x.strides[3] * width.stride, columns
+            ),
+            padding=Number.of(float("-inf") if problem.pooling == "max" else 0, kind.sums),
+            epilogue=for_tile(epilogue, kind.sums, out=ADJACENT, **addends),
             tile=kind.spec,
         )
-        draft.run(
-            "convolution",
-            spec("planar", kind.dtype),
-            job,
-            tasks=boxes.count,
-            cycles=scheme.cycles,
-            worker_bytes=stage_at
-            + problem.group_channels * job.stage_channel * dtypes.ITEM_BYTES[kind.dtype],
+        scratch = WorkerScratch()
+        operands = PlanarOperands(
             x=x,
-            y=weight,
+            weight=weight,
             bias=bias,
             residual=residual,
             out=out,
+            rows=scratch.table(box_rows * ceil_div(box_columns, kind.columns), Row),
+            depth=scratch.table(problem.group_channels * height.kernel, Offsets),
+            stage=scratch.array(problem.group_channels * job.stage_channel, kind.sums),
         )
+        draft.run(spec("conv.planar", kind.sums), job, operands, tasks=boxes.count, cycles=scheme.cycles)
     reason = "too few channels a group to be worth a reorder: neighbouring pixels take the lanes"
-    draft.choose("pool.planar" if problem.pooling else "conv.image_filter", reason)
-    draft.note(problem.paths("reads padding staged beside the image"))
-    draft.note(f"{boxes.count} tasks of {boxes.rows.chunk} x {boxes.columns.chunk} pixels")
+    draft.choose("pool.planar" if problem.pooling else "conv.planar", reason)
+    draft.note(problem.paths("the padded path, which reads padding staged beside the image"))
+    draft.note(f"tile: {kind}; {boxes.count} tasks of {box_rows} x {box_columns} pixels")

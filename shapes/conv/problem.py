@@ -1,34 +1,44 @@
-"""A validated convolution or pooling, with every view in NCHW order."""
+"""A validated convolution or pooling, with every view in the order images, channels, pixels."""
 
 from dataclasses import dataclass
-from typing import Any
+from math import prod
+from typing import Literal
 
 from shapes import options
-from shapes.activation import IDENTITY, Activation
 from shapes.conv.geometry import Window
 from shapes.errors import ShapeError
 from shapes.plan import Draft
+from shapes.tile.epilogue import Epilogue, EpilogueTypes
 from shapes.view import Shape, View
 
-_LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC")}
+_LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
+Pooling = Literal["", "max", "sum"]
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`bias` and `residual` are broadcast to the result. Pooling has no `weight`."""
+    """The epilogue's addends are broadcast to the result. Pooling has no `weight`."""
 
     x: View
     out: View
-    height: Window
-    width: Window
+    windows: tuple[Window, ...]
+    """One for each axis after the channels, of which there are at least two."""
+    sums: str
+    """Their type."""
     groups: int
     weight: View | None = None
-    bias: View | None = None
-    residual: View | None = None
-    activation: Activation = IDENTITY
-    pooling: str = ""
-    """The tile's product, "max" or "sum"."""
+    epilogue: Epilogue = Epilogue()
+    pooling: Pooling = ""
     count_padding: bool = False
+
+    @property
+    def types(self) -> EpilogueTypes:
+        return self.epilogue.types(self.sums, self.out.dtype)
+
+    @property
+    def lanewise_dtype(self) -> str:
+        """What a kernel that loads vectors of x reads. Few pairs of types have code of their own."""
+        return self.x.dtype if self.x.dtype == self.out.dtype else self.sums
 
     @property
     def images(self) -> int:
@@ -52,33 +62,27 @@ class Problem:
 
     @property
     def taps(self) -> int:
-        return self.height.kernel * self.width.kernel
+        return prod(window.kernel for window in self.windows)
 
     @property
     def pixels(self) -> int:
-        return self.images * self.height.outputs * self.width.outputs
+        return self.images * prod(window.outputs for window in self.windows)
 
     @property
     def interior_pixels(self) -> int:
-        return self.images * len(self.height.interior) * len(self.width.interior)
+        return self.images * prod(len(window.interior) for window in self.windows)
 
-    def operands(self, packed: View | None) -> dict[str, Any]:
-        """By their roles in a phase."""
-        return {"x": self.x, "y": packed, "bias": self.bias, "residual": self.residual, "out": self.out}
-
-    def paths(self, border_path: str) -> str:
+    def paths(self, border_path: str = "the border path, which skips the taps outside") -> str:
         border = self.pixels - self.interior_pixels
-        return (
-            f"interior: {self.interior_pixels} pixels on the fast path; "
-            f"border: {border} pixels on the padded path, which {border_path}"
-        )
+        how = f" on {border_path}" * bool(border)
+        return f"interior: {self.interior_pixels} pixels on the fast path; border: {border} pixels{how}"
 
     @property
     def is_pointwise(self) -> bool:
         return self.taps == 1 and self.interior_pixels == self.pixels
 
 
-def read_layout(op: str, layout: Any, axes: int) -> str:
+def read_layout(op: str, layout: object, axes: int) -> str:
     return options.choice(op, "layout", layout, _LAYOUTS[axes])
 
 
@@ -90,8 +94,8 @@ class Form:
 
     @classmethod
     def of(cls, op: str, x: View, layout: str) -> "Form":
-        if x.blocked and len(layout) == 4:
-            return cls("NCHW")
+        if x.blocked and len(layout) == x.rank:
+            return cls(_LAYOUTS[x.rank - 2][0])
         if x.rank not in (len(layout), len(layout) - 1):
             mend = " For a bare image or signal, pass x[None]." if x.rank == len(layout) - 2 else ""
             raise ShapeError(
@@ -103,21 +107,24 @@ class Form:
     def channel_axis(self) -> int:
         return self.letters.index("C")
 
-    def to_nchw(self, view: View) -> View:
+    @property
+    def standard(self) -> str:
+        """The order of a problem's axes. A signal is an image of one row."""
+        return "NCDHW" if "D" in self.letters else "NCHW"
+
+    def to_standard(self, view: View) -> View:
         if view.blocked:
             return view
         view = view.with_rank(len(self.letters)).with_axis(len(self.letters))
-        return view.permuted(self.letters.find(letter) for letter in "NCHW")
+        return view.permuted(self.letters.find(letter) for letter in self.standard)
 
-    def from_nchw(self, shape: Shape) -> Shape:
-        return tuple(shape["NCHW".index(letter)] for letter in self.letters)
+    def from_standard(self, shape: Shape) -> Shape:
+        return tuple(shape[self.standard.index(letter)] for letter in self.letters)
+
+    def result(self, draft: Draft, shape: Shape, dtype: str, *, blocked: bool) -> View:
+        """Fixes the result in this form. `shape` and the returned view are in the standard one."""
+        return self.to_standard(draft.result(self.from_standard(shape), dtype, blocked=blocked))
 
 
-def result_of(
-    draft: Draft, form: Form, x: View, filters: int, windows: list[Window], dtype: str, blocked: bool | None
-) -> View:
-    """In the form of x, unless a graph says whether it is `blocked`."""
-    shape = x.shape[0], filters, *(max(window.outputs, 0) for window in windows)
-    return form.to_nchw(
-        draft.result(form.from_nchw(shape), dtype, blocked=x.blocked if blocked is None else blocked)
-    )
+def result_shape(x: View, filters: int, windows: tuple[Window, ...]) -> Shape:
+    return x.shape[0], filters, *(max(window.outputs, 0) for window in windows)

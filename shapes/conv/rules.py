@@ -5,17 +5,19 @@ from functools import partial
 from typing import Any
 
 from shapes import dtypes, options
-from shapes.activation import Activation, read_activation
 from shapes.broadcast import check_broadcasts_to
 from shapes.conv import wide, winograd
 from shapes.conv.advice import channel_advice
 from shapes.conv.choose import emit_convolution
 from shapes.conv.geometry import Padding, Window, make_windows, per_axis, read_padding
-from shapes.conv.problem import Form, Problem, read_layout, result_of
-from shapes.elementwise.emit import emit_zeros
+from shapes.conv.problem import Form, Pooling, Problem, read_layout, result_shape
+from shapes.elementwise.activation import read_activation
+from shapes.elementwise.expression import Expression
+from shapes.elementwise.map import emit_zeros
 from shapes.errors import ShapeError
+from shapes.layout.reorder import plain
 from shapes.plan import Draft
-from shapes.reorder import plain
+from shapes.tile.epilogue import Epilogue
 from shapes.view import Shape, View
 
 
@@ -27,9 +29,14 @@ class Settings:
     padding: Padding | str
     dilation: Shape
     groups: int
-    activation: Activation
+    activation: Expression
     layout: str
     algorithm: str
+
+    def windows(self, op: str, sizes: Shape, kernel: Shape) -> tuple[Window, ...]:
+        return make_windows(
+            op, sizes, kernel, stride=self.stride, dilation=self.dilation, padding=self.padding
+        )
 
 
 def read_settings(
@@ -38,13 +45,13 @@ def read_settings(
     weight: Shape,
     bias: Shape | None,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: Any = 1,
-    activation: Any = None,
-    layout: Any = "NCHW",
-    algorithm: Any = "auto",
+    stride: object = 1,
+    padding: object = 0,
+    dilation: object = 1,
+    groups: object = 1,
+    activation: object = None,
+    layout: object = "NCHW",
+    algorithm: object = "auto",
 ) -> Settings:
     if len(weight) != axes + 2:
         form = f"(filters, channels / groups, {'kh, kw' if axes == 2 else 'k'})"
@@ -63,13 +70,13 @@ def read_settings(
             f"{op}: bias has shape {bias}, but weight {weight} needs {weight[:1]}: one a filter."
         )
     return Settings(
-        per_axis(op, "stride", stride, axes),
-        read_padding(op, padding, axes),
-        per_axis(op, "dilation", dilation, axes),
-        groups,
-        read_activation(op, activation),
-        read_layout(op, layout, axes),
-        options.choice(op, "algorithm", algorithm, ("auto", "direct", "winograd")),
+        stride=per_axis(op, "stride", stride, axes),
+        padding=read_padding(op, padding, axes),
+        dilation=per_axis(op, "dilation", dilation, axes),
+        groups=groups,
+        activation=read_activation(op, activation),
+        layout=read_layout(op, layout, axes),
+        algorithm=options.choice(op, "algorithm", algorithm, ("auto", "direct", "winograd")),
     )
 
 
@@ -79,16 +86,16 @@ def check_algorithm(op: str, weight: Shape, settings: Settings, dtype: str) -> N
         raise ValueError(f'{op}: algorithm="winograd" needs {reason}. Use "auto" or "direct".')
 
 
-def may_choose_winograd(weight: Shape, stride: Any, groups: Any) -> bool:
+def may_choose_winograd(weight: Shape, stride: object, groups: object) -> bool:
     """A quick test of unchecked options, which is false only if "auto" is sure to stay direct."""
     if weight[2:] != (3, 3) or weight[0] < winograd.FEWEST_CHANNELS or weight[1] < winograd.FEWEST_CHANNELS:
         return False
-    step = stride[0] if type(stride) is tuple and stride else stride
-    return not ((type(step) is int and step > 1) or (type(groups) is int and groups > 1))
+    first = stride[0] if type(stride) is tuple and stride else stride
+    return not ((type(first) is int and first > 1) or (type(groups) is int and groups > 1))
 
 
 def _check_channels(
-    op: str, x: View, form: Form, weight: Shape, bias: View | None, settings: Settings
+    op: str, x: View, form: Form, *, weight: Shape, bias: View | None, settings: Settings
 ) -> None:
     axis, needed = form.channel_axis, weight[1] * settings.groups
     if x.shape[axis] == needed:
@@ -96,7 +103,7 @@ def _check_channels(
 
     def fits(image: Shape) -> bool:
         try:
-            make_windows(op, image, weight[2:], settings.stride, settings.dilation, settings.padding)
+            settings.windows(op, image, weight[2:])
         except ShapeError:
             return False
         return True
@@ -136,32 +143,37 @@ def plan_conv(
     counts_or_averages: bool = False,
     **given: Any,
 ) -> None:
-    """`bias` and `residual` must have the type of the sums.
+    """The result has the layout of x, unless a graph says whether it is `blocked`.
 
     `counts_or_averages` says that the weights are all of one sign or all whole, so that zeros must be exact.
     """
     op = draft.op
     settings = read_settings(op, axes, weight.shape, bias.shape if bias else None, **given)
     form = Form.of(op, x, settings.layout)
-    _check_channels(op, x, form, weight.shape, bias, settings)
+    _check_channels(op, x, form, weight=weight.shape, bias=bias, settings=settings)
     summed = wide.conv_dtype(x.dtype, weight.dtype)
     dtype = _result_dtype(draft, x, summed, settings.algorithm)
     check_algorithm(op, weight.shape, settings, dtype)
-    x, weight = form.to_nchw(x), plain(draft, weight)
+    x, weight = form.to_standard(x), plain(draft, weight)
     kernel = weight.shape[2:]
-    windows = make_windows(op, x.shape[-axes:], kernel, settings.stride, settings.dilation, settings.padding)
+    windows = settings.windows(op, x.shape[-axes:], kernel)
+    # "same" lets an empty image through, which the padding that it stands for would not.
+    padding = settings.padding if 0 in x.shape[2:] else _padding_of(windows)
+    draft.normalise(**{**vars(settings), "padding": padding}, counts_or_averages=counts_or_averages)
     if axes == 1:
-        windows, weight = [Window(1), *windows], weight.with_axis(2)
-    out = result_of(draft, form, x, weight.shape[0], windows, dtype, blocked)
+        windows, weight = (Window(1), *windows), weight.with_axis(2)
+    blocked = x.blocked if blocked is None else blocked
+    out = form.result(draft, result_shape(x, weight.shape[0], windows), dtype, blocked=blocked)
     if residual:
-        ordered = Form("NCHW") if residual.blocked and len(form.letters) == 4 else form
-        check_broadcasts_to(op, "residual", residual.shape, ordered.from_nchw(out.shape))
-        residual = ordered.to_nchw(residual).broadcast_to(out.shape)
+        ordered = Form(form.standard) if residual.blocked and len(form.letters) == out.rank else form
+        check_broadcasts_to(op, "residual", residual.shape, ordered.from_standard(out.shape))
+        residual = ordered.to_standard(residual).broadcast_to(out.shape)
     if not draft.needs_kernel:
         return
-    bias = bias and bias.with_axis(bias.rank, 2).broadcast_to(out.shape)
-    height, width = windows
-    problem = Problem(x, out, height, width, settings.groups, weight, bias, residual, settings.activation)
+    bias = bias and bias.with_axis(bias.rank, len(windows)).broadcast_to(out.shape)
+    epilogue = Epilogue.of(bias, residual, activation=settings.activation)
+    sums = _sums_dtype(draft, summed, dtype)
+    problem = Problem(x, out, windows, sums=sums, groups=settings.groups, weight=weight, epilogue=epilogue)
     algorithm = settings.algorithm
     must_be_exact = counts_or_averages or not {x.dtype, weight.dtype} <= set(dtypes.FLOATS)
     if not x.size:
@@ -171,64 +183,79 @@ def plan_conv(
     elif algorithm == "auto" and must_be_exact and min(weight.shape[:2]) >= winograd.FEWEST_CHANNELS:
         algorithm = "direct"
         draft.note('"auto" stays direct: integers, and weights of one sign or all whole, need exact sums')
-    emit: wide.Emit = partial(emit_convolution, algorithm=algorithm)
+    emit = partial(emit_convolution, algorithm=algorithm)
     if problem.x.dtype in ("int64", "uint64") and weight.dtype not in dtypes.FLOATS:
-        emit = partial(wide.emit_in_halves, emit=emit)
-    _emit_summed_in(draft, problem, summed, emit)
+        return wide.emit_in_halves(draft, problem, emit)
+    emit(draft, problem)
 
 
-def _emit_summed_in(draft: Draft, problem: Problem, summed: str, emit: wide.Emit) -> None:
-    if summed == problem.out.dtype:
-        return emit(draft, problem)
-    wide.emit_in_float64(draft, problem, emit)
-    draft.note("float32 would lose digits of these integers, so they are summed directly, in float64")
+def _padding_of(windows: tuple[Window, ...]) -> Padding:
+    return tuple((window.before, window.after) for window in windows)
+
+
+def _sums_dtype(draft: Draft, summed: str, stored: str) -> str:
+    if summed != stored:
+        draft.note("float32 would lose digits of these integers, so they are summed directly, in float64")
+    return dtypes.working(summed)
 
 
 def _with_one_zero_channel(draft: Draft, problem: Problem) -> Problem:
     """An empty input sums to zero, and so does this, which no kernel has to know about."""
     zero = draft.temporary((1,), problem.out.dtype)
     emit_zeros(draft, zero)
+    pixels = problem.out.shape[2:]
     x, weight = (
-        zero.restrided(shape, (0,) * 4)
-        for shape in ((problem.images, 1, *problem.out.shape[2:]), (problem.filters, 1, 1, 1))
+        zero.restrided(shape, (0,) * len(shape))
+        for shape in ((problem.images, 1, *pixels), (problem.filters, 1, *[1] * len(pixels)))
     )
-    height, width = (Window(size) for size in problem.out.shape[2:])
-    return replace(problem, x=x, weight=weight, height=height, width=width, groups=1)
+    return replace(problem, x=x, weight=weight, windows=tuple(map(Window, pixels)), groups=1)
 
 
 def plan_pool(
     draft: Draft,
     x: View,
     *,
-    pooling: str,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: Any = False,
-    count_include_pad: Any = False,
-    layout: Any = "NCHW",
+    pooling: Pooling,
+    axes: int = 2,
+    kernel_size: object,
+    stride: object = None,
+    padding: object = 0,
+    dilation: object = 1,
+    ceil_mode: object = False,
+    count_include_pad: object = False,
+    layout: object = "NCHW",
     blocked: bool | None = None,
     any_padding: bool = False,
 ) -> None:
     """`any_padding` is for ONNX, which lets a window lie mostly or wholly outside the image."""
     op = draft.op
-    kernel = per_axis(op, "kernel_size", kernel_size, 2)
-    stride = kernel if stride is None else per_axis(op, "stride", stride, 2)
-    dilation, padding = per_axis(op, "dilation", dilation, 2), read_padding(op, padding, 2)
+    kernel = per_axis(op, "kernel_size", kernel_size, axes)
+    stride = kernel if stride is None else per_axis(op, "stride", stride, axes)
+    dilation, padding = per_axis(op, "dilation", dilation, axes), read_padding(op, padding, axes)
     count_padding = options.flag(op, "count_include_pad", count_include_pad)
-    form = Form.of(op, x, read_layout(op, layout, 2))
-    x = form.to_nchw(x)
+    form = Form.of(op, x, layout := read_layout(op, layout, axes))
+    x = form.to_standard(x)
     if 0 in x.shape[2:]:
         raise ShapeError(f"{op}: x has an empty image {x.shape[2:]}, so its windows would hold nothing.")
+    ceil_mode = options.flag(op, "ceil_mode", ceil_mode)
     windows = make_windows(
-        op, x.shape[2:], kernel, stride, dilation, padding, options.flag(op, "ceil_mode", ceil_mode)
+        op, x.shape[2:], kernel, stride=stride, dilation=dilation, padding=padding, ceil_mode=ceil_mode
     )
-    if padding != "same" and not any_padding and any(max(w.before, w.after) > w.kernel // 2 for w in windows):
+    overhangs = any(max(window.before, window.after) > window.kernel // 2 for window in windows)
+    if overhangs and padding != "same" and not any_padding:
         raise ShapeError(f"{op}: padding {padding} must be at most half of kernel_size {kernel}.")
+    draft.normalise(kernel_size=kernel, stride=stride, padding=_padding_of(windows), dilation=dilation)
+    draft.normalise(
+        ceil_mode=ceil_mode, count_include_pad=count_padding, layout=layout, any_padding=overhangs
+    )
     summed = x.dtype if pooling == "max" else wide.floating(x.dtype)
-    out = result_of(draft, form, x, x.shape[1], windows, _result_dtype(draft, x, summed), blocked)
+    dtype, blocked = _result_dtype(draft, x, summed), x.blocked if blocked is None else blocked
+    out = form.result(draft, result_shape(x, x.shape[1], windows), dtype, blocked=blocked)
     if draft.needs_kernel:
-        height, width = windows
-        problem = Problem(x, out, height, width, x.shape[1], pooling=pooling, count_padding=count_padding)
-        _emit_summed_in(draft, problem, summed, emit_convolution)
+        sums = _sums_dtype(draft, summed, dtype)
+        emit_convolution(
+            draft,
+            Problem(
+                x, out, windows, sums=sums, groups=x.shape[1], pooling=pooling, count_padding=count_padding
+            ),
+        )

@@ -1,18 +1,18 @@
-"""Convolutions whose sums need more digits than float32 has: of wide integers, or very deep."""
+"""The types of a convolution's sums, and the convolution of integers that even float64 cannot hold."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from shapes import dtypes
-from shapes.activation import IDENTITY, Activation
 from shapes.conv.problem import Problem
-from shapes.elementwise.emit import contiguous, emit_copy, emit_map
+from shapes.elementwise.expression import Source
+from shapes.elementwise.map import emit_map
+from shapes.layout.reorder import plain
 from shapes.plan import Draft
-from shapes.reorder import plain
+from shapes.tile.epilogue import Epilogue
 from shapes.view import View
 
 HALF_WORD = 2**32
-Emit = Callable[[Draft, Problem], None]
 
 
 def floating(x: str) -> str:
@@ -25,42 +25,35 @@ def conv_dtype(x: str, weight: str) -> str:
     return dtype if dtype in dtypes.FLOATS else floating(x)
 
 
-def _in_float64(draft: Draft, addend: View | None) -> View | None:
-    if addend is None or addend.dtype == "float64":
-        return addend
-    return contiguous(draft, plain(draft, addend.without_repeats()), "float64").broadcast_to(addend.shape)
-
-
 def _float64_like(draft: Draft, out: View) -> View:
     if out.blocked or out.strides[1] != 1:
         return draft.temporary(out.shape, "float64", blocked=out.blocked)
     images, channels, *pixels = out.shape
-    return draft.temporary((images, *pixels, channels), "float64").permuted((0, 3, 1, 2))
-
-
-def emit_in_float64(draft: Draft, problem: Problem, emit: Emit) -> None:
-    """Sum in float64, and round once to the result's type."""
-    sums = _float64_like(draft, problem.out)
-    bias, residual = _in_float64(draft, problem.bias), _in_float64(draft, problem.residual)
-    emit(draft, replace(problem, out=sums, bias=bias, residual=residual))
-    emit_copy(draft, sums.storage(), problem.out.storage())
+    return draft.temporary((images, *pixels, channels), "float64").permuted(
+        (0, out.rank - 1, *range(1, out.rank - 1))
+    )
 
 
 def _half_words(x: View, which: int, dtype: str) -> View:
     """The low (0) or high (1) 32 bits of each element. Every supported CPU is little-endian."""
-    strides = tuple(2 * step for step in x.strides)
+    strides = tuple(2 * stride for stride in x.strides)
     return replace(x, dtype=dtype, strides=strides, offset_bytes=x.offset_bytes + 4 * which)
 
 
-def emit_in_halves(draft: Draft, problem: Problem, emit: Emit) -> None:
+def emit_in_halves(draft: Draft, problem: Problem, emit: Callable[[Draft, Problem], None]) -> None:
     """A 64-bit x is a multiple of 2**32 plus an int32. With whole weights, float64 sums each part exactly."""
     x = plain(draft, problem.x)
-    low, high = _half_words(x, 0, "int32"), _float64_like(draft, x)
-    carry, high_sums = _float64_like(draft, x), _float64_like(draft, problem.out)
     upper = _half_words(x, 1, "int32" if x.dtype in dtypes.SIGNED else "uint32")
-    emit_map(draft, "identity", [upper], high, activation=Activation("scale", HALF_WORD))
-    emit_map(draft, "subtract", [_half_words(x, 0, "uint32"), low], carry)
-    emit_map(draft, "add", [high, carry], high)
-    emit(draft, replace(problem, x=high, out=high_sums, bias=None, activation=IDENTITY))
-    emit(draft, replace(problem, x=low, residual=high_sums))
+    low, high, high_sums = (
+        _half_words(x, 0, "int32"),
+        _float64_like(draft, x),
+        _float64_like(draft, problem.out),
+    )
+    # A low word that is negative as an int32 carries 2**32 into the high part.
+    carry = Source(1) - Source(2)
+    emit_map(draft, Source(0) * HALF_WORD + carry, [upper, _half_words(x, 0, "uint32"), low], high)
+    epilogue = problem.epilogue
+    emit(draft, replace(problem, x=high, out=high_sums, epilogue=Epilogue.of(residual=epilogue.residual)))
+    last = Epilogue.of(epilogue.bias, high_sums, activation=epilogue.parts().activation)
+    emit(draft, replace(problem, x=low, epilogue=last))
     draft.note("float64 cannot hold every 64-bit integer, so their high and low halves are summed apart")

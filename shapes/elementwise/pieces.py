@@ -1,4 +1,4 @@
-"""Tables that gather a run of a broadcast or strided operand with vector permutes."""
+"""Tables that stage a run of a broadcast or strided operand with vector permutes."""
 
 from array import array
 from collections.abc import Sequence
@@ -21,10 +21,10 @@ class Pieces:
 
 
 def run_offsets(axes: Sequence[tuple[int, int]]) -> list[int]:
-    """The offset of each element of a run, from (size, step) of its axes."""
+    """The offset of each element of a run, from (size, stride) of its axes."""
     offsets = [0]
-    for size, step in axes:
-        offsets = [offset + turn * step for offset in offsets for turn in range(size)]
+    for size, stride in axes:
+        offsets = [offset + turn * stride for offset in offsets for turn in range(size)]
     return offsets
 
 

@@ -1,18 +1,19 @@
 """Picks the kernel for a product, and gives it operands that it can take."""
 
 from dataclasses import replace
+from functools import partial
 
 from shapes import dtypes
-from shapes.activation import IDENTITY, Activation
-from shapes.axes import Axis
-from shapes.elementwise.emit import contiguous, emit_map, written
+from shapes.elementwise.expression import X
+from shapes.elementwise.map import contiguous, emit_map, written
 from shapes.integers import ceil_div, round_up
 from shapes.matmul import along_rows, tiny
-from shapes.matmul.problem import Nest, Product, nest_of
+from shapes.matmul.problem import Nest, Product, ProductAxis, nest_of
 from shapes.matmul.tiled import emit_tiled, wants_dot
 from shapes.plan import Draft
-from shapes.reduction import emit_reduce
+from shapes.reduce.totals import emit_totals
 from shapes.target import BLOCK
+from shapes.tile.epilogue import BIAS, RESIDUAL
 from shapes.view import View
 
 # A result this small cannot be shared out, so the depth is.
@@ -25,9 +26,11 @@ def _emit_deep(draft: Draft, product: Product, parts: int) -> None:
     out = product.out
     sums = draft.temporary((parts, *out.shape), out.dtype)
     emit_tiled(
-        draft, product.bare(sums.restrided(out.shape, sums.strides[1:])), Axis(parts, out=sums.strides[0])
+        draft,
+        product.bare(sums.restrided(out.shape, sums.strides[1:])),
+        ProductAxis(parts, out=sums.strides[0]),
     )
-    emit_reduce(draft, "sum", sums, out.with_axis(0))
+    emit_totals(draft, "sum", sums, out.with_axis(0))
     draft.choose(
         "matmul.deep", f"a small result: the depth is cut into {parts} sums, which are added in order"
     )
@@ -42,21 +45,17 @@ def _deep_parts(nest: Nest, out: View, constant_b: bool) -> int:
 
 
 def _emit_epilogue(draft: Draft, product: Product, sums: View) -> None:
-    """The epilogue as elementwise phases, for the kernels that have none of their own."""
-    steps: list[tuple[str, list[View], Activation]] = []
-    if product.alpha != 1:
-        steps.append(("identity", [], Activation("scale", product.alpha)))
-    steps += [("add", [addend], IDENTITY) for addend in (product.bias, product.residual) if addend]
-    if not steps or steps[-1][2]:
-        steps.append(("identity", [], IDENTITY))
-    *early, (formula, others, _) = steps
-    for early_formula, addends, scale in early:
-        emit_map(draft, early_formula, [sums, *addends], sums, activation=scale)
-    emit_map(draft, formula, [sums, *others], product.out, sums.dtype, product.activation)
+    """The epilogue as a map, for the kernels that have none of their own."""
+    epilogue = product.epilogue
+    affine, _, activation = epilogue.parts()
+    expression = activation.substituted(X, affine.typed(sums.dtype))
+    if not epilogue.bias:
+        expression = expression.substituted(RESIDUAL, BIAS)
+    emit_map(draft, expression, [sums, *filter(None, (epilogue.bias, epilogue.residual))], product.out)
 
 
-def _with_columns_adjacent(draft: Draft, addend: View | None) -> View | None:
-    if addend is None or addend.rank == 0 or addend.shape[-1] == 1 or addend.strides[-1] in (0, 1):
+def _with_columns_adjacent(draft: Draft, addend: View) -> View:
+    if addend.rank == 0 or addend.shape[-1] == 1 or addend.strides[-1] in (0, 1):
         return addend
     return contiguous(draft, addend.without_repeats(), addend.dtype)
 
@@ -67,7 +66,7 @@ def _oriented(draft: Draft, product: Product) -> Product:
     a, b = product.a, product.b
     if b.shape[-1] == 1 and a.shape[-2] > tiny.SIZE and a.strides[-2] == 1 and not b.constant:
         return product.transposed()
-    if nest.depth.y != 1 and wants_dot(nest, draft.target, b.constant):
+    if nest.depth.b != 1 and wants_dot(nest, draft.target, b.constant):
         own = replace(b, shape=(*b.without_repeats().shape[:-2], *b.shape[-2:]))
         return replace(product, b=contiguous(draft, own.swapped(), b.dtype).swapped().broadcast_to(b.shape))
     return product
@@ -76,34 +75,30 @@ def _oriented(draft: Draft, product: Product) -> Product:
 def emit_product(draft: Draft, product: Product) -> None:
     nest, out = nest_of(product), product.out
     draft.products = nest.products
-    dtype = dtypes.promote(product.a.dtype, product.b.dtype)
-
-    exact = dtype not in dtypes.FLOATS and product.sums_exactly and out.dtype != dtype
+    # The tile activates its sums in place, so it cannot make floats of integers.
+    converts = product.sums not in dtypes.FLOATS and out.dtype != product.sums
     is_tiny = tiny.applies(product, nest)
     if not is_tiny:
         product = _oriented(draft, product)
         out = product.out
     parts = 1 if is_tiny else _deep_parts(nest_of(product), out, product.b.constant)
     adjacent = out.shape[-1] == 1 or out.strides[-1] == 1
-    if exact or parts > 1 or (is_tiny and product.has_epilogue):
-        summed = dtype if exact else dtypes.working(out.dtype)
-        sums = out if adjacent and out.dtype == summed else draft.temporary(out.shape, summed)
+    if converts or parts > 1 or (is_tiny and product.epilogue):
+        sums = out if adjacent and out.dtype == product.sums else draft.temporary(out.shape, product.sums)
         if parts > 1:
             _emit_deep(draft, product.bare(sums), parts)
         else:
             emit_product(draft, product.bare(sums))
-        if product.has_epilogue or sums is not out:
+        if product.epilogue or sums is not out:
             _emit_epilogue(draft, product, sums)
         return
     with written(draft, out, directly=adjacent) as out:
         if is_tiny:
             tiny.emit_tiny(draft, product.bare(out))
         else:
-            bias, residual = (
-                _with_columns_adjacent(draft, view) for view in (product.bias, product.residual)
-            )
-            product = replace(product, out=out, bias=bias, residual=residual)
+            epilogue = product.epilogue.with_addends(partial(_with_columns_adjacent, draft))
+            product = replace(product, out=out, epilogue=epilogue)
             if along_rows.applies(nest := nest_of(product), product.b.constant):
                 along_rows.emit_along_rows(draft, product, nest)
             else:
-                emit_tiled(draft, product, Axis())
+                emit_tiled(draft, product, ProductAxis())

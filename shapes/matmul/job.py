@@ -1,86 +1,90 @@
-"""The job that the body of every product on the tile reads."""
+"""The job and operands of every product on the tile."""
 
 from dataclasses import dataclass
 
-from shapes.axes import Axis, Split
-from shapes.plan import Spec
-from shapes.reorder import MatrixSteps
-from shapes.tiling import Epilogue
+from shapes.axes import Split
+from shapes.layout.matrix import MatrixCopy
+from shapes.matmul.problem import ProductAxis
+from shapes.operands import Input, Operands, Result, Scratch
+from shapes.tile.epilogue import TileEpilogue
+from shapes.tile.kind import Passes
+from shapes.tile.tables import DepthTable, RowTable
 
 
 @dataclass(frozen=True)
-class Packer:
-    """Copies a block of an operand into a worker's scratch. Without `copy`, it is read where it lies."""
-
-    copy: Spec | None = None
-    steps: MatrixSteps = MatrixSteps()
-    at: int = 0
+class TiledOperands(Operands):
+    a: Input
+    b: Input
+    bias: Input
+    residual: Input
+    out: Result
+    rows: RowTable
+    depth: DepthTable
+    packed_a: Scratch
+    packed_b: Scratch
+    partial: Scratch
+    """The sums so far, between chunks of the depth."""
 
 
 @dataclass(frozen=True)
 class Left:
-    """How the tile reads a. `row` is the distance between packed rows."""
+    """How the tile reads a."""
 
-    item_bytes: int
-    step: int
-    packer: Packer = Packer()
-    row: int = 0
+    stride: int
+    """Along the depth."""
+    packing: MatrixCopy = MatrixCopy()
+    """Copies a part to `packed_a`. Without it, a is read where it lies."""
+    packed_row: int = 0
 
 
 @dataclass(frozen=True)
 class Right:
-    """How the tile reads b: the steps to the next pass, along the depth, and to the next column."""
+    """How the tile reads b. The first three are strides."""
 
-    item_bytes: int
     next_pass: int
-    step: int
+    stride: int
+    """Along the depth."""
     column: int = 0
-    packer: Packer = Packer()
+    packing: MatrixCopy = MatrixCopy()
+    """Copies a panel to `packed_b`. Without it, b is read where it lies."""
     prefetches: bool = False
-
-
-@dataclass(frozen=True)
-class Passes:
-    columns: int
-    tile_rows: int
-    tile: Spec
-    last_tile: Spec
-    overlap: int = 0
-    """The last pass starts this many columns early, so that it fills its vectors."""
 
 
 @dataclass(frozen=True)
 class Depth:
     """The summed axis, cut into `parts` for separate tasks and then into chunks for the cache."""
 
-    axis: Axis
+    axis: ProductAxis
     parts: Split
     chunk: int
     unit: int = 1
-    """Elements in one step of the tile."""
+    """The elements that the tile takes at each position."""
     has_tail: bool = False
-    """Whether the tile itself takes what is left after whole steps."""
+    """Whether the tile itself takes what is left after whole units."""
+    in_bursts: bool = False
 
 
 @dataclass(frozen=True)
-class ProductJob:
-    """A block is a turn of `blocks`: (depth parts, batch..., chunks of stack, of rows, of columns).
+class TiledJob:
+    """A part of the product is a turn of `parts`: (parts of the depth, batch..., chunks of the next three).
 
-    A task is one of a block's `slices`, which cut its stack if that has several matrices, and else its rows.
+    A task is one of a part's `slices`, which cut its stack if that has several matrices, and else its rows.
     """
 
-    blocks: tuple[Axis, ...]
+    parts: tuple[ProductAxis, ...]
     stack: Split
+    """Matrices of a that meet the same b, and so count as more rows."""
     rows: Split
     columns: Split
-    stack_axis: Axis
-    row_axis: Axis
-    summed: tuple[Axis, ...]
+    slices: int
+    stack_axis: ProductAxis
+    row_axis: ProductAxis
+    summed: tuple[ProductAxis, ...]
+    """Batch axes that are summed over, outside the depth."""
     depth: Depth
     a: Left
     b: Right
     passes: Passes
-    epilogue: Epilogue
-    partial_at: int
-    sum_bytes: int
-    slices: int
+    epilogue: TileEpilogue
+    overlap: int = 0
+    """The last pass starts this many columns early, so that it fills its vectors."""

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from shapes.activation import IDENTITY, Activation
-from shapes.axes import Axis, axes_of, merged, turns
+from shapes.axes import Axis, merged, turns
+from shapes.tile.epilogue import Epilogue, EpilogueTypes
 from shapes.view import View
 
 
 @dataclass(frozen=True)
 class Product:
-    """out = activation(alpha * a @ b + bias + residual). `a`, `b` and `out` have one rank, at least 2.
+    """out = epilogue(a @ b). `a`, `b` and `out` have one rank, at least 2.
 
     A batch axis on which `out` has size 1 and an operand has more is summed over.
     """
@@ -17,39 +17,45 @@ class Product:
     a: View
     b: View
     out: View
-    bias: View | None = None
-    residual: View | None = None
-    alpha: int | float = 1
-    activation: Activation = IDENTITY
-    sums_exactly: bool = False
-    """Integer operands are summed as integers even if the activation makes `out` a float."""
+    sums: str
+    """Their type."""
+    epilogue: Epilogue = Epilogue()
 
     @property
-    def has_epilogue(self) -> bool:
-        return bool(self.bias or self.residual or self.alpha != 1 or self.activation)
+    def types(self) -> EpilogueTypes:
+        return self.epilogue.types(self.sums, self.out.dtype)
 
     def bare(self, out: View) -> "Product":
-        return Product(self.a, self.b, out)
+        return Product(self.a, self.b, out, self.sums)
 
     def transposed(self) -> "Product":
-        bias, residual = (v and v.with_rank(self.out.rank).swapped() for v in (self.bias, self.residual))
+        epilogue = self.epilogue.with_addends(lambda view: view.with_rank(self.out.rank).swapped())
         a, b, out = self.b.swapped(), self.a.swapped(), self.out.swapped()
-        return replace(self, a=replace(a, constant=False), b=b, out=out, bias=bias, residual=residual)
+        return Product(replace(a, constant=False), b, out, self.sums, epilogue)
+
+
+@dataclass(frozen=True)
+class ProductAxis(Axis):
+    a: int = 0
+    b: int = 0
+    bias: int = 0
+    residual: int = 0
+    out: int = 0
 
 
 @dataclass(frozen=True)
 class Nest:
-    """The loops of a product. In each axis `x` is the step of a, and `y` that of b.
+    """The loops of a product.
 
     Batch axes along which b does not move count as more rows, so a stack times one matrix is one product.
     """
 
-    batch: tuple[Axis, ...]
-    stack: Axis
-    rows: Axis
-    columns: Axis
-    summed: tuple[Axis, ...]
-    depth: Axis
+    batch: tuple[ProductAxis, ...]
+    stack: ProductAxis
+    rows: ProductAxis
+    columns: ProductAxis
+    summed: tuple[ProductAxis, ...]
+    depth: ProductAxis
 
     @property
     def row_count(self) -> int:
@@ -71,14 +77,23 @@ def nest_of(product: Product) -> Nest:
     )
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     # Over (batch..., rows, columns, depth).
-    x, y = a.with_axis(a.rank - 1), b.swapped().with_axis(b.rank - 2)
-    ends = {"bias": product.bias, "residual": product.residual, "out": out}
-    results = {role: view and view.with_axis(view.rank) for role, view in ends.items()}
-    *batch, row_axis, column_axis, depth_axis = axes_of((*sizes, rows, columns, depth), x=x, y=y, **results)
+    a, b, epilogue = a.with_axis(a.rank - 1), b.swapped().with_axis(b.rank - 2), product.epilogue
+    ends = {"bias": epilogue.bias, "residual": epilogue.residual, "out": out}
+    views = {name: view and view.with_axis(view.rank) for name, view in ends.items()}
+    *batch, row_axis, column_axis, depth_axis = ProductAxis.over(
+        (*sizes, rows, columns, depth), a=a, b=b, **views
+    )
     kept = [axis for axis, size in zip(batch, out.shape, strict=False) if size == axis.size]
     summed = [axis for axis, size in zip(batch, out.shape, strict=False) if size != axis.size]
     if depth:
         *summed, depth_axis = merged([*summed, depth_axis]) or [depth_axis]
-    row_axes = [Axis(), Axis(), *merged([*(axis for axis in kept if axis.y == 0), row_axis])]
-    outer = merged([*(axis for axis in kept if axis.y), *row_axes[:-2]])
-    return Nest(tuple(outer), row_axes[-2], row_axes[-1], column_axis, tuple(merged(summed)), depth_axis)
+    row_axes = [ProductAxis(), ProductAxis(), *merged([*(axis for axis in kept if axis.b == 0), row_axis])]
+    outer = merged([*(axis for axis in kept if axis.b), *row_axes[:-2]])
+    return Nest(
+        batch=tuple(outer),
+        stack=row_axes[-2],
+        rows=row_axes[-1],
+        columns=column_axis,
+        summed=tuple(merged(summed)),
+        depth=depth_axis,
+    )

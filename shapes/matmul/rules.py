@@ -1,16 +1,15 @@
 """Shapes, types and options of matmul, its gradient and the linear layer."""
 
-from typing import Any
-
 from shapes import dtypes, options
-from shapes.activation import read_activation
 from shapes.broadcast import broadcast, check_broadcasts_to
-from shapes.elementwise.emit import emit_zeros
+from shapes.elementwise.activation import activated_dtype, read_activation
+from shapes.elementwise.map import emit_zeros
 from shapes.errors import ShapeError
+from shapes.layout.reorder import plain
 from shapes.matmul.choose import emit_product
 from shapes.matmul.problem import Product
 from shapes.plan import Draft
-from shapes.reorder import plain
+from shapes.tile.epilogue import Epilogue
 from shapes.view import Shape, View
 
 
@@ -44,10 +43,10 @@ def _with_matrix_axes(view: View, a: View, b: View, rank: int) -> View:
     return view.with_axis(view.rank - 1) if a.rank == 1 else view
 
 
-def _read_alpha(op: str, alpha: Any, dtype: str) -> int | float:
+def _read_alpha(op: str, alpha: object, dtype: str) -> int | float:
     alpha = options.number(op, "alpha", alpha)
     if dtype in dtypes.FLOATS:
-        return alpha
+        return float(alpha)
     low, high = dtypes.integer_range(dtype)
     if not low <= alpha <= high or alpha != int(alpha):
         raise TypeError(
@@ -56,7 +55,7 @@ def _read_alpha(op: str, alpha: Any, dtype: str) -> int | float:
     return int(alpha)
 
 
-def _read_flags(op: str, transpose_a: Any, transpose_b: Any) -> tuple[bool, bool]:
+def _read_flags(op: str, transpose_a: object, transpose_b: object) -> tuple[bool, bool]:
     return options.flag(op, "transpose_a", transpose_a), options.flag(op, "transpose_b", transpose_b)
 
 
@@ -67,24 +66,25 @@ def plan_matmul(
     bias: View | None = None,
     residual: View | None = None,
     *,
-    transpose_a: Any = False,
-    transpose_b: Any = False,
-    alpha: Any = 1,
-    activation: Any = None,
+    transpose_a: object = False,
+    transpose_b: object = False,
+    alpha: object = 1,
+    activation: object = None,
 ) -> None:
-    """`bias` and `residual` must have the type of a @ b."""
     op, dtype = draft.op, dtypes.promote(a.dtype, b.dtype)
     a, b = plain(draft, a), plain(draft, b)
-    left, right, batch = _as_matrices(op, a, b, *_read_flags(op, transpose_a, transpose_b))
+    left, right, batch = _as_matrices(op, a, b, *(flags := _read_flags(op, transpose_a, transpose_b)))
     shape = _result_shape(a, b, left, right, batch)
     alpha, activation = _read_alpha(op, alpha, dtype), read_activation(op, activation)
     for name, addend in (("bias", bias), ("residual", residual)):
         check_broadcasts_to(op, name, addend.shape if addend else (), shape)
-    out = draft.result(shape, activation.result_dtype(dtype))
+    draft.normalise(transpose_a=flags[0], transpose_b=flags[1], alpha=alpha, activation=activation)
+    out = draft.result(shape, activated_dtype(activation, dtype))
     if draft.needs_kernel:
         bias, residual = (v and _with_matrix_axes(plain(draft, v), a, b, out.rank) for v in (bias, residual))
         out = _with_matrix_axes(out, a, b, out.rank)
-        emit_product(draft, Product(left, right, out, bias, residual, alpha, activation, sums_exactly=True))
+        epilogue = Epilogue.of(bias, residual, scale=alpha, activation=activation)
+        emit_product(draft, Product(left, right, out, dtypes.working(dtype), epilogue))
 
 
 def check_linear(op: str, weight: Shape, bias: Shape | None) -> None:
@@ -94,7 +94,13 @@ def check_linear(op: str, weight: Shape, bias: Shape | None) -> None:
 
 
 def plan_linear(
-    draft: Draft, x: View, weight: View, bias: View | None, residual: View | None, *, activation: Any = None
+    draft: Draft,
+    x: View,
+    weight: View,
+    bias: View | None,
+    residual: View | None,
+    *,
+    activation: object = None,
 ) -> None:
     if x.shape[-1:] != weight.shape[1:]:
         raise ShapeError(
@@ -111,9 +117,9 @@ def plan_matmul_grad(
     grad: View,
     *,
     of: str,
-    transpose_a: Any = False,
-    transpose_b: Any = False,
-    alpha: Any = 1,
+    transpose_a: object = False,
+    transpose_b: object = False,
+    alpha: object = 1,
 ) -> None:
     """The gradient `of` "a" or "b". Broadcast batch axes join the depth, so they are summed in the tile."""
     op, dtype = draft.op, dtypes.promote(a.dtype, b.dtype, grad.dtype)
@@ -126,6 +132,7 @@ def plan_matmul_grad(
             f"{op}: grad has shape {grad.shape}, but a {a.shape} @ b {b.shape} has shape {shape}."
         )
     alpha = _read_alpha(op, alpha, dtype)
+    draft.normalise(transpose_a=flags[0], transpose_b=flags[1], alpha=alpha)
     out = draft.result(a.shape if of == "a" else b.shape, dtype)
     if not draft.needs_kernel:
         return
@@ -133,9 +140,10 @@ def plan_matmul_grad(
         emit_zeros(draft, out)
         return draft.choose("zeros", "grad is empty, so the gradient is a sum of nothing")
     grad = _with_matrix_axes(grad, a, b, grad.rank)
+    sums, epilogue = dtypes.working(dtype), Epilogue.of(scale=alpha)
     if of == "a":
-        product = Product(grad, right.swapped(), _as_matrices(op, out, b, *flags)[0], alpha=alpha)
+        product = Product(grad, right.swapped(), _as_matrices(op, out, b, *flags)[0], sums, epilogue)
     else:
-        product = Product(left.swapped(), grad, _as_matrices(op, a, out, *flags)[1], alpha=alpha)
+        product = Product(left.swapped(), grad, _as_matrices(op, a, out, *flags)[1], sums, epilogue)
     transposed = flags[of == "b"] and out.rank > 1
     emit_product(draft, product.transposed() if transposed else product)

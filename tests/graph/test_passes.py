@@ -1,5 +1,7 @@
 """What is left of a function after the passes. Every graph is also checked against eager calls."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -176,7 +178,7 @@ def test_the_verifier_catches_wrong_order_and_wrong_types():
     graph = nk.compile(lambda x: nk.softmax(nk.relu(x))).graph(ROWS)
     with pytest.raises(AssertionError, match="before it is defined"):
         verify(Graph(graph.inputs, graph.nodes[::-1], graph.outputs))
-    graph.nodes[-1].output.type_name = "float64"
+    graph.nodes[-1] = replace(graph.nodes[-1], outputs=(Value(ROWS.shape, "float64"),))
     with pytest.raises(AssertionError, match="should give"):
         verify(graph)
 
@@ -241,3 +243,52 @@ def test_a_swin_attention_block_has_one_quantize_and_one_dequantize():
         4,
         0,
     )
+
+
+def test_options_that_mean_the_same_are_the_same():
+    def function(x):
+        spellings = 1, (1, 1), "same", [[1, 1], [np.int64(1), 1]]
+        convolved = [nk.conv2d(x, FILTERS, padding=padding) for padding in spellings]
+        return (
+            *convolved,
+            nk.mean(x, -1),
+            nk.mean(x, [3]),
+            nk.max_pool2d(x, 2),
+            nk.max_pool2d(x, (2, 2), stride=2),
+        )
+
+    assert ops_of(function, IMAGE) == "conv2d mean max_pool2d"
+
+
+def test_a_mean_reads_the_blocked_layout():
+    def squeeze_and_excite(x):
+        y = CONV(x)
+        return CONV(y * nk.sigmoid(nk.mean(y, (2, 3), keepdims=True)))
+
+    graph = graph_of(squeeze_and_excite, IMAGE)
+    assert [node.op for node in graph.nodes] == ["conv2d", "mean", "sigmoid", "multiply", "conv2d"]
+    assert graph.nodes[1].operands[0].blocked
+
+
+def gelu_tanh(x, cubic=0.044715, linear=None):
+    return x / 2 * (nk.tanh(((x if linear is None else linear) + x * x * x * cubic) * (2 / np.pi) ** 0.5) + 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "ops"),
+    [
+        (lambda x: nk.sigmoid(y := x @ MATRIX) * y, "matmul"),
+        (lambda x: gelu_tanh(x @ MATRIX + VECTOR), "matmul"),
+        (lambda x: gelu_tanh(x * x * 3), "multiply multiply gelu_tanh"),
+        (lambda x: nk.sigmoid(x) * (x + 1), "sigmoid add multiply"),
+        (lambda x: nk.multiply(x, nk.sigmoid(x), activation="relu"), "sigmoid multiply"),
+        (lambda x: nk.sigmoid(x) * x * 1.000001, "silu multiply"),
+    ],
+)
+def test_formulas(function, ops):
+    assert ops_of(function, ROWS) == ops
+
+
+@pytest.mark.parametrize("change", [{"cubic": 0.0447}, {"linear": VECTOR}])
+def test_a_formula_that_is_only_nearly_right_stays_as_it_is(change):
+    assert "gelu_tanh" not in ops_of(lambda x: gelu_tanh(x, **change), ROWS)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import numba_kernels as nk
 from tests.onnx.models import int64, load, node, ops, pattern
 from tests.support import reference
 from tests.support.checks import assert_same
@@ -60,3 +61,75 @@ def test_batch_normalization_fuses_into_conv():
     gain, shift, mean, variance = (vector[:, None, None] for vector in norm.values())
     expected = (reference.conv2d(x, w, bias) - mean) / np.sqrt(variance + 0.25) * gain + shift
     assert_allclose(model(x), expected, atol=1e-4)
+
+
+RMS_SPELLINGS = {
+    "divided": [node("Sqrt", "total", "root"), node("Div", "x,root", "normed")],
+    "reciprocal": [
+        node("Sqrt", "total", "root"),
+        node("Reciprocal", "root", "r"),
+        node("Mul", "x,r", "normed"),
+    ],
+    "power": [node("Pow", "total,exponent", "r"), node("Mul", "r,x", "normed")],
+}
+
+
+@pytest.mark.parametrize("spelling", RMS_SPELLINGS)
+@pytest.mark.parametrize("axes", [[-1], [1, 2], [1]], ids=str)
+def test_rms_norm(spelling, axes):
+    nodes = [node("Pow", "x,two", "square"), node("ReduceMean", "square", "mean", axes=axes)]
+    nodes += [node("Add", "mean,eps", "total"), *RMS_SPELLINGS[spelling], node("Mul", "gain,normed")]
+    x, gain = pattern(2, 3, 37), pattern(37)
+    model = load(nodes, x.shape, opset=11, two=floats(2), eps=floats(0.5), exponent=floats(-0.5), gain=gain)
+    assert (ops(model, x) == ["rms_norm"]) == (axes != [1])
+    assert_allclose(model(x), x / np.sqrt((x * x).mean(tuple(axes), keepdims=True) + 0.5) * gain, atol=1e-5)
+
+
+def test_silu():
+    model, x = load([node("Sigmoid", "x", "s"), node("Mul", "x,s")], (7,)), pattern(7)
+    assert ops(model, x) == ["silu"]
+    assert_allclose(model(x), reference.activate(x, "silu"), atol=1e-6)
+
+
+def test_argmax_and_gather_are_one_node_each():
+    model, x = (
+        load([node("ArgMax", "x", "i", axis=1), node("Gather", "w,i")], (4, 5), w=pattern(5)),
+        pattern(4, 5),
+    )
+    assert ops(model, x) == ["argmax", "gather"]
+    assert_same(model(x), pattern(5)[x.argmax(1, keepdims=True)])
+
+
+def torch_modules():
+    import torch
+    from transformers import activations
+    from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
+    from transformers.models.llama.modeling_llama import LlamaRMSNorm
+    from transformers.models.t5.modeling_t5 import T5LayerNorm
+
+    return {
+        "silu": [torch.nn.SiLU()],
+        "gelu_tanh": [
+            torch.nn.GELU("tanh"),
+            activations.NewGELUActivation(),
+            activations.FastGELUActivation(),
+        ],
+        "rms_norm": [torch.nn.RMSNorm(24), LlamaRMSNorm(24), GemmaRMSNorm(24), T5LayerNorm(24)],
+    }
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("op", ["silu", "gelu_tanh", "rms_norm"])
+@pytest.mark.parametrize("exporter", [{"dynamo": False, "opset_version": 17}, {"dynamo": True}], ids=str)
+def test_what_pytorch_exports(op, exporter, tmp_path):
+    torch, _, _ = map(pytest.importorskip, ("torch", "transformers", "onnxscript"))
+    x = torch.randn(2, 3, 24, generator=torch.manual_seed(0))
+    for module in torch_modules()[op]:
+        if isinstance(module, torch.nn.RMSNorm) and not exporter["dynamo"]:
+            continue  # The older exporter refuses it.
+        for weight in module.requires_grad_(False).eval().parameters():
+            weight.normal_()
+        torch.onnx.export(module, (x,), tmp_path / "model.onnx", **exporter)
+        model = nk.load_onnx(tmp_path / "model.onnx")
+        assert ops(model, x.numpy()) == [op], module
+        assert_allclose(model(x.numpy()), module(x).numpy(), atol=1e-5)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.ops.dispatch import using
+from numba_kernels.ops.targets import using
 from numba_kernels.runtime.cores import quotas
 from numba_kernels.runtime.host import host_target
 from shapes.target import AVX2, AVX512, SSE2

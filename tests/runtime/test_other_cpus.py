@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.ops.dispatch import using
+from numba_kernels.ops.targets import using
 from numba_kernels.runtime.host import host_machine
 from shapes.target import AVX512
 from tests.runtime.processes import run_python, run_with_cache

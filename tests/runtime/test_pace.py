@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from numba_kernels.kernels.pace import Pace, account, allowed_workers, revised
+from numba_kernels.kernels.launch.pace import Pace, account, allowed_workers, revised
 
 MS = 1_000_000
 TICK = 4 * MS

@@ -12,7 +12,7 @@ from numba.core import codegen, compiler
 from numba.core.registry import cpu_target
 from numba.np.ufunc import parallel
 
-from numba_kernels.kernels import launch
+from numba_kernels.kernels.launch import share
 from numba_kernels.runtime.compiler import _Collector
 from numba_kernels.runtime.system import SYSTEM
 
@@ -63,5 +63,5 @@ def test_the_clock_counts_nanoseconds():
 def test_tuples_and_arrays_keep_their_pointers_where_the_entry_reads_them():
     array = np.ones(3)
     held = (array,)
-    assert ctypes.c_size_t.from_address(id(held) + launch.TUPLE_ITEMS_BYTES).value == id(array)
-    assert ctypes.c_size_t.from_address(id(array) + launch.ARRAY_DATA_BYTES).value == array.ctypes.data
+    assert ctypes.c_size_t.from_address(id(held) + share.TUPLE_ITEMS_BYTES).value == id(array)
+    assert ctypes.c_size_t.from_address(id(array) + share.ARRAY_DATA_BYTES).value == array.ctypes.data

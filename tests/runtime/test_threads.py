@@ -52,11 +52,11 @@ def test_any_number_of_workers_does_every_task_once(run):
     # With more workers than cores some start late, so that others take their tasks.
     script = """
         import os, numba
-        from numba_kernels.kernels import program
+        from numba_kernels.kernels.launch import entry
 
         os.sched_getaffinity = lambda process: range(11)
         # These threads are bound to stall one another, and must be used all the same.
-        program.allowed_workers = compiler.helper(lambda pace, now, serial_ns, workers: workers)
+        entry.allowed_workers = compiler.helper(lambda pace, now, serial_ns, workers: workers)
         compiler.disk.load = lambda symbol, load=compiler.disk.load: None if symbol == entry else load(symbol)
         compiler.disk.save, entry = lambda symbol, code: None, compiler.disk.symbol_for("run_program()")
 

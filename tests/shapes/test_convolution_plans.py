@@ -27,7 +27,7 @@ def specs_in(value):
 def test_filter_blocks_go_two_at_a_time_on_the_2x2_tile(blocks, last_vectors, text):
     plan = layer_plan(ARM_2X2, (1, 32, 9, 9), (16 * blocks, 32, 3, 3), algorithm="direct")
     job = plan.program.phases[-1].job
-    shapes = [tile.arguments[0].shape for tile in (job.tile, job.last_tile)]
+    shapes = [tile.arguments[0].shape for tile in (job.passes.tile, job.passes.last_tile)]
     assert [(shape.rows, shape.vectors) for shape in shapes] == [(2, 2), (2, last_vectors)]
     assert f"filter passes: {text}\n" in str(plan)
 

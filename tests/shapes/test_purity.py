@@ -18,7 +18,7 @@ def test_importing_and_planning_need_neither_numpy_nor_numba():
         assert shapes.broadcast_shapes((2, 1, 3), (), (4, 1)) == (2, 4, 3)
         assert make_plan("conv2d", plan_conv, AVX2, x, x).out_shape == (2, 2, 1, 1)
         assert make_plan("matmul", plan_matmul, AVX2, x, x).out_shape == x.shape
-        assert make_plan("add", plan_binary, AVX2, x, x, formula="add").out_shape == x.shape
+        assert make_plan("add", plan_binary, AVX2, x, x, primitive="add").out_shape == x.shape
         print(sorted({"numpy", "numba", "llvmlite", "ml_dtypes", "numba_kernels"} & set(sys.modules)))
     """
     assert run_python(script) == "[]"

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from numba_kernels.ops import activations
+from numba_kernels.ops import unexported  # noqa: F401  Its operators join the table.
+from numba_kernels.ops.dispatch import OPERATORS
 
 WIDE = np.longdouble
 _PI = 4 * np.arctan(WIDE(1))
@@ -66,7 +67,7 @@ def sweep(dtype, count):
 @np.errstate(all="ignore")
 def errors_in_ulps(name, x):
     info, exact = np.finfo(x.dtype), EXACT[name](x.astype(WIDE))
-    actual, rounded = getattr(activations, name)(x), exact.astype(x.dtype)
+    actual, rounded = OPERATORS[name]((x,), None), exact.astype(x.dtype)
     ulp = np.where((x < -1) & (name in STEEP), info.eps, np.spacing(abs(rounded)))
     # exp gives 0 for a subnormal, which silu and mish would have multiplied by x.
     flushed = (actual == 0) & (abs(exact) < 1.002 * info.smallest_normal * np.maximum(abs(x.astype(WIDE)), 1))
@@ -91,4 +92,4 @@ def test_error_bound(name, dtype, count):
 )
 def test_special_values(name, expected, dtype):
     x = np.array([-np.inf, 0, np.inf, np.nan], dtype)
-    np.testing.assert_array_equal(getattr(activations, name)(x), expected)
+    np.testing.assert_array_equal(OPERATORS[name]((x,), None), expected)

@@ -10,7 +10,8 @@ from numba_kernels.runtime import compiler
 from numba_kernels.runtime.host import Machine, host_machine
 from numba_kernels.simd.emit import writing_for
 from shapes.target import AVX2, AVX512, AVX512_BF16
-from shapes.tiling import outer_tile
+from shapes.tile.epilogue import EpilogueTypes
+from shapes.tile.kind import outer_tile
 
 pytestmark = pytest.mark.skipif(not host_machine().triple.startswith("x86_64"), reason="needs an x86 host")
 
@@ -36,8 +37,12 @@ def product_loops(kind, target, instruction):
 
 
 def check_loop(kind, target, instruction):
-    loops = product_loops(kind, target, instruction)
-    assert len(loops) >= 4, "two heights are unrolled, and the general form has several"
+    loops = [
+        loop
+        for form in (False, True)
+        for loop in product_loops(replace(kind, unrolled=form), target, instruction)
+    ]
+    assert len(loops) >= 4, "two heights are unrolled, and the rolled form has several"
     register = "%zmm" if target.register_bytes == 64 else "%ymm"
     for loop in loops:
         assert all(register in line for line in loop.splitlines() if instruction in line), loop
@@ -49,9 +54,10 @@ def check_loop(kind, target, instruction):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("target", [AVX2, AVX512], ids=str)
 def test_the_tile_stays_in_registers(target, dtype):
-    check_loop(outer_tile(target, dtype), target, "vfmadd")
+    check_loop(outer_tile(target, EpilogueTypes(*[dtype] * 4)), target, "vfmadd")
 
 
 def test_pairs_use_the_bfloat16_dot_product_and_stay_in_registers():
-    kind = replace(outer_tile(AVX512_BF16, "bfloat16"), product="pairs", a="uint32", b="uint32")
+    types = EpilogueTypes("float32", *["bfloat16"] * 3)
+    kind = replace(outer_tile(AVX512_BF16, types), product="pairs", a="uint32", b="uint32")
     check_loop(kind, AVX512_BF16, "vdpbf16ps")

@@ -4,8 +4,8 @@ import random
 from dataclasses import replace
 from itertools import pairwise
 
-from numba_kernels.kernels import program, step
-from shapes import sharing
+from numba_kernels.kernels.launch import record, step
+from shapes.costs import ZEN3
 
 
 def _in_runs(launch, rng):
@@ -20,12 +20,12 @@ def scatter_tasks(monkeypatch):
     """Run each phase as random runs of tasks, in a random order."""
     rng = random.Random(0)
 
-    def record(launches, **rest):
-        return program.StepRecord(tuple(run for launch in launches for run in _in_runs(launch, rng)), **rest)
+    def scattered(launches, **rest):
+        return record.StepRecord(tuple(run for launch in launches for run in _in_runs(launch, rng)), **rest)
 
-    monkeypatch.setattr(step, "StepRecord", record)
+    monkeypatch.setattr(step, "StepRecord", scattered)
 
 
 def slice_any_block(monkeypatch):
-    monkeypatch.setattr(sharing, "_SHORTEST_SLICE_CYCLES", 1)
-    monkeypatch.setattr(sharing, "_SLICE_CYCLES", 0)
+    monkeypatch.setitem(vars(ZEN3), "shortest_slice", 1)
+    monkeypatch.setitem(vars(ZEN3), "slice_start", 0)

@@ -1,4 +1,4 @@
-"""The passes, in the order they run. Each edits the graph in place, and leaves it correct on its own."""
+"""The passes, in the order they run. Each edits the graph through `rewrite`, and leaves it correct."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.passes.absorb_moves import absorb_moves
 from numba_kernels.graph.passes.bfloat16 import lower_to_bfloat16
 from numba_kernels.graph.passes.channels_last import turn_channels_last
-from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
+from numba_kernels.graph.passes.common_subexpressions import share_common_subexpressions
 from numba_kernels.graph.passes.exact_zeros import keep_exact_zeros
 from numba_kernels.graph.passes.fold_constants import fold_constants
 from numba_kernels.graph.passes.fuse_epilogues import fuse_epilogues
@@ -14,7 +14,6 @@ from numba_kernels.graph.passes.gather_rows import gather_rows
 from numba_kernels.graph.passes.layout import keep_blocked
 from numba_kernels.graph.passes.no_ops import drop_no_ops
 from numba_kernels.graph.passes.recognise import recognise_patterns
-from numba_kernels.graph.passes.repeats import drop_repeats
 from numba_kernels.graph.planning import verify
 
 Pass = Callable[[Graph], None]
@@ -22,9 +21,8 @@ Pass = Callable[[Graph], None]
 PASSES: tuple[Pass, ...] = (
     fold_constants,
     drop_no_ops,
-    drop_repeats,
+    share_common_subexpressions,
     recognise_patterns,
-    drop_dead_nodes,
     keep_exact_zeros,
     turn_channels_last,
     gather_rows,

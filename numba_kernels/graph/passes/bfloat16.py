@@ -3,9 +3,14 @@
 Each value has at most one twin of the other precision, so no quantize ever follows a dequantize.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from numba_kernels.graph.ir import Graph, Node, Value
-from numba_kernels.graph.planning import cast_node, make_node
-from numba_kernels.ops.dispatch import OPERATORS, Trait
+from numba_kernels.graph.planning import call, cast_node
+from numba_kernels.graph.rewrite import Editor, rewrite
+from numba_kernels.ops.dispatch import OPERATORS
+from numba_kernels.ops.traits import Trait
 
 
 def _only_moves(node: Node) -> bool:
@@ -47,12 +52,11 @@ def _mark(graph: Graph) -> set[Node]:
 
 
 def lower_to_bfloat16(graph: Graph) -> None:
-    marked, nodes = _mark(graph), []
-    quantize = OPERATORS["quantize"]
+    marked, quantize = {node.output for node in _mark(graph)}, OPERATORS["quantize"]
     lowered: set[Value] = set()
     twins: dict[Value, Value] = {}
 
-    def in_precision(value: Value, low: bool) -> Value:
+    def in_precision(editor: Editor, value: Value, low: bool) -> Value:
         if low == (value in lowered):
             return value
         if value not in twins and value.constant:
@@ -60,17 +64,19 @@ def lower_to_bfloat16(graph: Graph) -> None:
                 value.constant.derived("quantized", lambda array: quantize((array,), None))
             )
         elif value not in twins:
-            nodes.append(
-                make_node("quantize", quantize, [value]) if low else cast_node(value, "float32", "dequantize")
+            twins[value] = editor.add(
+                call("quantize", value) if low else cast_node(value, "float32", "dequantize")
             )
-            twins[value] = nodes[-1].output
         return twins[value]
 
-    for node in graph.nodes:
-        node.inputs = [value and in_precision(value, node in marked) for value in node.inputs]
-        nodes.append(node)
-        for value in node.outputs if node in marked else ():
-            value.type_name = "bfloat16"
-            lowered.add(value)
-    graph.outputs = [in_precision(value, False) for value in graph.outputs]
-    graph.nodes = nodes
+    def lower(editor: Editor, node: Node) -> Node | Sequence[Value] | None:
+        low = node.output in marked
+        inputs = tuple(value and in_precision(editor, value, low) for value in node.inputs)
+        if not low:
+            return None if inputs == node.inputs else replace(node, inputs=inputs)
+        outputs = tuple(replace(value, type_name="bfloat16") for value in node.outputs)
+        editor.add(replace(node, inputs=inputs, outputs=outputs))
+        lowered.update(outputs)
+        return outputs
+
+    rewrite(graph, lower, restore=lambda editor, old, new: in_precision(editor, new, False))

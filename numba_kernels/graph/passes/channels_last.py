@@ -5,11 +5,11 @@ in transposes, and `drop_no_ops` then removes the pairs that meet.
 """
 
 from numba_kernels.graph.ir import IMAGE, RESIDUAL, Graph, Node, Value
-from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
 from numba_kernels.graph.passes.fold_constants import fold_constants
 from numba_kernels.graph.passes.no_ops import drop_no_ops
-from numba_kernels.graph.planning import make_node
-from numba_kernels.ops.dispatch import Trait
+from numba_kernels.graph.planning import make_node, move_node
+from numba_kernels.graph.rewrite import Editor, rewrite
+from numba_kernels.ops.traits import Trait
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
@@ -34,26 +34,22 @@ def _groups(graph: Graph) -> list[list[Node]]:
     return list({id(group): group for group in group_of.values()}.values())
 
 
-def _flatten_after_transposing(graph: Graph) -> None:
+def _flatten_after_transposing(editor: Editor, node: Node) -> Node | None:
     """(N, C, H, W) to (N, C, HW) to (N, HW, C) is also a transpose to channels-last, and then a reshape."""
-    producers, nodes = graph.producers(), []
-    for node in graph.nodes:
-        if node.op == "transpose" and node.options["to"] == (0, 2, 1):
-            flatten = producers.get(node.operands[0])
-            window = flatten and flatten.op == "reshape" and producers.get(flatten.operands[0])
-            if window and _can_turn(window) and window.output.shape[:2] == node.operands[0].shape[:2]:
-                nodes.append(make_node("transpose", None, [window.output], to=_TO_LAST))
-                node.op, node.inputs, node.options = "reshape", [nodes[-1].output], {"to": node.output.shape}
-        nodes.append(node)
-    graph.nodes = nodes
+    if node.op != "transpose" or node.options["to"] != (0, 2, 1):
+        return None
+    flatten = editor.producer(node.operands[0])
+    window = editor.producer(flatten.operands[0]) if flatten and flatten.op == "reshape" else None
+    if not (window and _can_turn(window) and window.output.shape[:2] == node.operands[0].shape[:2]):
+        return None
+    return move_node(
+        "reshape", editor.add(move_node("transpose", window.output, _TO_LAST)), node.output.shape
+    )
 
 
-def _turned(node: Node) -> list[Node]:
-    nodes = []
-
+def _turned(editor: Editor, node: Node) -> Node:
     def move(op: str, value: Value, to: tuple[int, ...]) -> Value:
-        nodes.append(make_node(op, None, [value], to=to))
-        return nodes[-1].output
+        return editor.add(move_node(op, value, to))
 
     inputs, options = list(node.inputs), dict(node.options)
     for position, value in enumerate(inputs):
@@ -62,16 +58,13 @@ def _turned(node: Node) -> list[Node]:
             inputs[position] = move("transpose", image, _TO_LAST)
     if node.has(Trait.WINDOW):
         options["layout"] = "NHWC"
-    nodes.append(make_node(node.op, node.operator, inputs, **options))
-    move("transpose", nodes[-1].output, _TO_FIRST)
-    nodes[-1].outputs = node.outputs
-    return nodes
+    return move_node("transpose", editor.add(make_node(node.op, node.operator, inputs, **options)), _TO_FIRST)
 
 
 def turn_channels_last(graph: Graph) -> None:
     if not any(node.op == "transpose" for node in graph.nodes):
         return
-    _flatten_after_transposing(graph)
+    rewrite(graph, _flatten_after_transposing)
     consumers, turning = graph.consumers(), set()
     for group in _groups(graph):
         users = (user for node in group for user in consumers[node.output] if user)
@@ -79,8 +72,7 @@ def turn_channels_last(graph: Graph) -> None:
         # Between one convolution and the next, the blocked layout is the faster.
         if 0 < sum(node.has(Trait.WINDOW) for node in group) <= 2 * transposes:
             turning.update(group)
-    graph.nodes = [new for node in graph.nodes for new in (_turned(node) if node in turning else [node])]
     if turning:
+        rewrite(graph, lambda editor, node: _turned(editor, node) if node in turning else None)
         fold_constants(graph)
         drop_no_ops(graph)
-    drop_dead_nodes(graph)

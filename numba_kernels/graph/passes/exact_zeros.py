@@ -8,23 +8,20 @@ import numpy as np
 
 from numba_kernels.graph.ir import BIAS, WEIGHT, Graph, Node, Value
 from numba_kernels.graph.passes.signs import Signs
-from numba_kernels.ops.dispatch import Trait
+from numba_kernels.graph.rewrite import Editor, rewrite
+from numba_kernels.ops.traits import Trait
 from shapes.conv import winograd
-from shapes.conv.geometry import per_axis
 from shapes.dtypes import FLOATS
-
-_COMPARISONS = ("equal", "greater", "greater_equal", "less", "less_equal", "not")
-_ROUNDINGS = ("floor", "ceil", "quotient", "remainder", "modulo")
+from shapes.elementwise.primitives import PRIMITIVES
 
 
 def _may_take_winograd(node: Node) -> bool:
-    if node.op != "conv2d" or node.options.get("algorithm", "auto") != "auto":
+    if node.op != "conv2d" or node.options["algorithm"] != "auto":
         return False
     filters, channels, *kernel = node.operands[WEIGHT].shape
-    stride, dilation = (per_axis(node.op, key, node.options.get(key, 1), 2) for key in ("stride", "dilation"))
-    groups, dtype = node.options.get("groups", 1), node.output.type_name
+    stride, dilation, groups = (node.options[name] for name in ("stride", "dilation", "groups"))
     enough = min(filters, channels) >= winograd.FEWEST_CHANNELS
-    return enough and not winograd.obstacle(tuple(kernel), stride, dilation, groups, dtype)
+    return enough and not winograd.obstacle(tuple(kernel), stride, dilation, groups, node.output.type_name)
 
 
 def _is_polynomial(exponent: Value) -> bool:
@@ -36,22 +33,16 @@ def _is_polynomial(exponent: Value) -> bool:
 
 def _magnified(node: Node, signs: Signs) -> tuple[list[Value], str]:
     """The operands in which a node turns a tiny error into a large one, and what kind of step it is."""
-    first = node.operands[:1]
-    if node.op in _COMPARISONS or node.op == "where":
-        return first if node.op == "where" else node.operands, "a comparison"
-    if node.op in _ROUNDINGS or (node.op == "cast" and node.output.type_name not in FLOATS):
+    if node.op == "cast" and node.output.type_name not in FLOATS:
         return node.operands, "a rounding"
-    if node.op == "divide":
-        near_zero, kind = node.operands[1:], "a divisor"
-    elif node.op == "log":
-        near_zero, kind = first, "a logarithm"
-    elif node.op == "sqrt" and not signs.is_guarded_deviation(node.output):
-        near_zero, kind = first, "a root"
-    elif node.op == "power" and not _is_polynomial(node.operands[1]):
-        near_zero, kind = first, "a root or a reciprocal"
-    else:
+    if not ((primitive := PRIMITIVES.get(node.op)) and (magnifies := primitive.magnifies)):
         return [], ""
-    return [value for value in near_zero if not signs.is_positive(value)], kind
+    if node.op == "power" and _is_polynomial(node.operands[1]):
+        return [], ""
+    if node.op == "sqrt" and signs.is_guarded_deviation(node.output):
+        return [], ""
+    operands = [value for i, value in enumerate(node.operands) if i in magnifies.operands]
+    return [v for v in operands if not (magnifies.only_near_zero and signs.is_positive(v))], magnifies.as_what
 
 
 def _passed_on(node: Node) -> list[Value]:
@@ -62,20 +53,24 @@ def _passed_on(node: Node) -> list[Value]:
 
 
 def keep_exact_zeros(graph: Graph) -> None:
-    candidates = set(filter(_may_take_winograd, graph.nodes))
-    if not candidates:
+    if not any(map(_may_take_winograd, graph.nodes)):
         return
     signs = Signs(graph)
     reasons: dict[Value, str] = {}
-    for node in reversed(graph.nodes):
-        reason = next((reasons[value] for value in node.outputs if value in reasons), None)
-        if reason:
+    for node in reversed(graph.live_nodes()):
+        if reason := next((reasons[value] for value in node.outputs if value in reasons), None):
             reasons.update(dict.fromkeys(_passed_on(node), reason))
         operands, kind = _magnified(node, signs)
         reasons.update(dict.fromkeys(operands, f"its result feeds {kind} ({node.op})"))
-        if node in candidates:
-            if (weight := node.operands[WEIGHT].constant) and weight.counts_or_averages:
-                reason = "its weights are all of one sign or all whole, so its zeros and counts are exact"
-            if reason:
-                node.options["algorithm"] = "direct"
-                graph.decline("direct, not Winograd", node, reason)
+
+    def keep_direct(editor: Editor, node: Node) -> Node | None:
+        if not _may_take_winograd(node):
+            return None
+        reason = reasons.get(node.output)
+        if (weight := node.operands[WEIGHT].constant) and weight.counts_or_averages:
+            reason = "its weights are all of one sign or all whole, so its zeros and counts are exact"
+        if reason:
+            editor.decline("direct, not Winograd", node, reason)
+        return node.with_options(algorithm="direct") if reason else None
+
+    rewrite(graph, keep_direct)

@@ -2,13 +2,13 @@
 
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.ir import Graph, Node, Value
-from numba_kernels.graph.passes.sweep import replace_nodes
+from numba_kernels.graph.rewrite import Editor, rewrite
 
 _MOST_GROWTH = 2**20
 
 
 def fold_constants(graph: Graph) -> None:
-    def fold(node: Node) -> list[Value] | None:
+    def fold(editor: Editor, node: Node) -> list[Value] | None:
         if not all(value.constant for value in node.operands) or node.output.blocked:
             return None
         growth = sum(value.view.size for value in node.outputs) - sum(
@@ -19,7 +19,7 @@ def fold_constants(graph: Graph) -> None:
             return None
         if node.options.get("algorithm") == "auto":
             # It runs once, so Winograd would save little, and what follows may need exact zeros.
-            node.options["algorithm"] = "direct"
-        return [Value.of(array) for array in Executable(Graph([], [node], node.outputs))([])]
+            node = node.with_options(algorithm="direct")
+        return [Value.of(array) for array in Executable(Graph([], [node], [*node.outputs]))([])]
 
-    replace_nodes(graph, fold)
+    rewrite(graph, fold)

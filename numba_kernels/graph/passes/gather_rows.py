@@ -9,9 +9,8 @@ from math import prod
 import numpy as np
 
 from numba_kernels.graph.ir import Graph, Node, Value
-from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
-from numba_kernels.graph.planning import make_node
-from numba_kernels.ops.dispatch import OPERATORS
+from numba_kernels.graph.planning import call, move_node
+from numba_kernels.graph.rewrite import Editor, rewrite
 
 _SHORTEST_ROW = 16
 _MOST_ROWS = 2**20
@@ -51,11 +50,11 @@ def _after(node: Node, operands: list[_Shuffle]) -> _Shuffle | None:
     return _Shuffle(first.source, rows, joins)
 
 
-def _as_gather(shuffle: _Shuffle, result: Value) -> list[Node]:
+def _as_gather(editor: Editor, shuffle: _Shuffle, result: Value) -> Node:
     *leading, length = shuffle.source.shape
-    matrix = make_node("reshape", None, [shuffle.source], to=(prod(leading), length))
-    gather = make_node("gather", OPERATORS["gather"], [matrix.output, Value.of(shuffle.rows.ravel())], axis=0)
-    return [matrix, gather, Node("reshape", None, [gather.output], {"to": result.shape}, [result])]
+    matrix = editor.add(move_node("reshape", shuffle.source, (prod(leading), length)))
+    picked = editor.add(call("gather", matrix, Value.of(shuffle.rows.ravel()), axis=0))
+    return move_node("reshape", picked, result.shape)
 
 
 def gather_rows(graph: Graph) -> None:
@@ -69,10 +68,11 @@ def gather_rows(graph: Graph) -> None:
             if all(operands) and (shuffle := _after(node, list(filter(None, operands)))):
                 shuffles[node.output] = shuffle
                 links.add(node)
-    consumers, nodes = graph.consumers(), []
-    for node in graph.nodes:
+    consumers = graph.consumers()
+
+    def gather(editor: Editor, node: Node) -> Node | None:
         ends_chain = node in links and not links.issuperset(consumers[node.output])
         worthwhile = ends_chain and shuffles[node.output].joins > 1
-        nodes += _as_gather(shuffles[node.output], node.output) if worthwhile else [node]
-    graph.nodes = nodes
-    drop_dead_nodes(graph)
+        return _as_gather(editor, shuffles[node.output], node.output) if worthwhile else None
+
+    rewrite(graph, gather)

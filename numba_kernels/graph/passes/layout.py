@@ -3,11 +3,15 @@
 A convolution reads and writes either layout, so a chain usually needs no reorder at its ends.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from numba_kernels.graph.ir import IMAGE, RESIDUAL, Graph, Node, Value
-from numba_kernels.graph.passes.dead_nodes import drop_dead_nodes
 from numba_kernels.graph.planning import reorder_node
-from numba_kernels.ops.dispatch import Trait
+from numba_kernels.graph.rewrite import Editor, rewrite
+from numba_kernels.ops.traits import Trait
 from shapes.conv.choose import FEWEST_BLOCKED_CHANNELS
+from shapes.reduce.rules import reads_blocks
 
 
 def _keeps_layout(node: Node) -> bool:
@@ -17,57 +21,55 @@ def _keeps_layout(node: Node) -> bool:
     return along_channels or node.has(Trait.ELEMENTWISE)
 
 
+def _reduces_blocks(node: Node) -> bool:
+    if not (node.has(Trait.REDUCTION) and "axis" in node.options and len(node.operands[0].shape) == 4):
+        return False
+    return reads_blocks(node.operands[0].shape, node.options["axis"])
+
+
 def _images(node: Node) -> list[int]:
     """The positions of the inputs that the node can take blocked."""
-    positions = (
-        (IMAGE, RESIDUAL) if node.slides_over_nchw else range(len(node.inputs)) if _keeps_layout(node) else ()
-    )
+    takes_all = _keeps_layout(node) or _reduces_blocks(node)
+    positions = (IMAGE, RESIDUAL) if node.slides_over_nchw else range(len(node.inputs) * takes_all)
     return [i for i, value in enumerate(node.inputs) if i in positions and value and len(value.shape) == 4]
 
 
 def _wanted_blocked(graph: Graph) -> set[Value]:
     wanted = set()
     for node in reversed(graph.nodes):
+        pools = _reduces_blocks(node) and node.options["axis"] == (2, 3)
         if node.op == "reorder" and node.output.blocked:
             wanted.update(node.operands)
-        elif node.slides_over_nchw or wanted.intersection(node.outputs):
+        elif node.slides_over_nchw or pools or (_keeps_layout(node) and wanted.intersection(node.outputs)):
             images = (node.inputs[i] for i in _images(node))
             wanted.update(value for value in images if value and value.shape[1] >= FEWEST_BLOCKED_CHANNELS)
     return wanted
 
 
 def keep_blocked(graph: Graph) -> None:
-    wanted, nodes = _wanted_blocked(graph), []
+    wanted = _wanted_blocked(graph)
     twins: dict[Value, Value] = {}
-    same: dict[Value, Value] = {}
-    result_forms = [value.blocked for value in graph.outputs]
 
-    def in_layout(value: Value, blocked: bool) -> Value:
-        value = same.get(value, value)
+    def in_layout(editor: Editor, value: Value, blocked: bool) -> Value:
         if value.blocked != blocked and value not in twins:
-            nodes.append(reorder_node(value))
-            twins[value] = nodes[-1].output
+            twins[value] = editor.add(reorder_node(value))
         return value if value.blocked == blocked else twins[value]
 
-    for node in graph.nodes:
+    def lay_out(editor: Editor, node: Node) -> Sequence[Value]:
         if node.op == "reorder":
-            same[node.output] = same.get(node.operands[0], node.operands[0])
-            continue
-        node.inputs = [value and same.get(value, value) for value in node.inputs]
-        images = _images(node)
-        arrives_blocked = any(value.blocked for i, value in enumerate(node.inputs) if value and i in images)
+            return node.operands
+        images, inputs = _images(node), list(node.inputs)
         if node.slides_over_nchw:
-            blocked = node.options["blocked"] = node.output in wanted
+            node = node.with_options(blocked=(blocked := node.output in wanted))
             if not blocked and node.output.shape[1] < FEWEST_BLOCKED_CHANNELS:
-                graph.decline("not blocked", node, "so few channels would leave a block mostly empty")
+                editor.decline("not blocked", node, "so few channels would leave a block mostly empty")
         else:
-            blocked = arrives_blocked
-        for i, value in enumerate(node.inputs):
+            blocked = _keeps_layout(node) and any(value.blocked for value in node.operands)
+        for i, value in enumerate(inputs):
             if value and (i not in images or node.op == "concatenate"):
-                node.inputs[i] = in_layout(value, blocked and i in images)
-        for value in node.outputs:
-            value.blocked = blocked
-        nodes.append(node)
-    graph.outputs = [in_layout(value, form) for value, form in zip(graph.outputs, result_forms, strict=True)]
-    graph.nodes = nodes
-    drop_dead_nodes(graph)
+                inputs[i] = in_layout(editor, value, blocked and i in images)
+        outputs = tuple(replace(value, blocked=blocked) for value in node.outputs)
+        editor.add(replace(node, inputs=tuple(inputs), outputs=outputs))
+        return outputs
+
+    rewrite(graph, lay_out, restore=lambda editor, old, new: in_layout(editor, new, old.blocked))

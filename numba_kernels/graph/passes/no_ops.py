@@ -3,18 +3,12 @@
 import numpy as np
 
 from numba_kernels.graph.ir import Graph, Node, Value
-from numba_kernels.graph.passes.sweep import replace_nodes
-from numba_kernels.ops.dispatch import Trait
+from numba_kernels.graph.rewrite import Editor, rewrite
+from numba_kernels.ops.traits import Trait
+from shapes.elementwise.expression import X
 
 # The operand that leaves the other unchanged, and the sides on which it does.
 _NEUTRAL = {"add": (0, (0, 1)), "subtract": (0, (1,)), "multiply": (1, (0, 1)), "divide": (1, (1,))}
-
-
-def _join_with_previous(node: Node, previous: Node | None) -> None:
-    if previous and previous.op == node.op and node.op in ("reshape", "transpose"):
-        node.inputs = list(previous.inputs)
-        if node.op == "transpose":
-            node.options["to"] = tuple(previous.options["to"][axis] for axis in node.options["to"])
 
 
 def _unchanged_operand(node: Node) -> Value | None:
@@ -27,7 +21,7 @@ def _unchanged_operand(node: Node) -> Value | None:
         return first if all(part.step > 0 for part in to) else None
     if node.operator is None or node.op in ("cast", "concatenate") or node.has(Trait.REDUCTION):
         return first if len(node.outputs) == 1 and not others else None
-    if node.op in _NEUTRAL and node.options.get("activation") is None:
+    if node.op in _NEUTRAL and node.activation == X:
         neutral, sides = _NEUTRAL[node.op]
         for side in sides:
             if (constant := node.operands[side].constant) and np.all(constant.array == neutral):
@@ -35,14 +29,16 @@ def _unchanged_operand(node: Node) -> Value | None:
     return None
 
 
+def _drop(editor: Editor, node: Node) -> Node | list[Value] | None:
+    previous = editor.producer(node.operands[0])
+    repeats = previous if previous and previous.op == node.op else None
+    if repeats and node.op == "reshape":
+        return node.with_input(0, repeats.operands[0])
+    if repeats and node.op == "transpose":
+        return repeats.with_options(to=tuple(repeats.options["to"][axis] for axis in node.options["to"]))
+    operand = repeats.operands[0] if repeats and node.op == "reorder" else _unchanged_operand(node)
+    return [operand] if operand and operand.is_like(node.output) else None
+
+
 def drop_no_ops(graph: Graph) -> None:
-    producers = graph.producers()
-
-    def drop(node: Node) -> list[Value] | None:
-        previous = producers.get(node.operands[0])
-        _join_with_previous(node, previous)
-        undoes = previous and node.op == previous.op == "reorder"
-        operand = previous.operands[0] if previous and undoes else _unchanged_operand(node)
-        return [operand] if operand and operand.is_like(node.output) else None
-
-    replace_nodes(graph, drop)
+    rewrite(graph, _drop)

@@ -1,124 +1,101 @@
-"""Recognises a spelled-out GELU or layer normalisation, and moves zero padding into a convolution.
+"""Makes one node of a formula that an exporter has spelled out, and moves zero padding into a convolution."""
 
-A rule rewrites the last node of its pattern. The others are dropped later, unless something else uses them.
-"""
-
-import math
+from functools import partial
+from math import pi, sqrt
 
 import numpy as np
 
 from numba_kernels.graph.ir import Graph, Node, Value
-from numba_kernels.ops.dispatch import OPERATORS, Trait
-from shapes.conv.geometry import read_padding
+from numba_kernels.graph.patterns import Made, Named, Pattern, apply_fusions, fuses, op, scalar_of
+from numba_kernels.graph.planning import call
+from numba_kernels.graph.rewrite import Editor
+from numba_kernels.ops.traits import Trait
 from shapes.dtypes import FLOATS
-from shapes.options import axis_indices
+from shapes.view import Shape
+
+x = Named("x", lambda value: value.type_name in FLOATS)
+constant = Named("constant", lambda value: value.constant)
+eps, axes = Named("eps", lambda value: scalar_of(value) is not None), Named("axes")
+erf, exp, negative, sigmoid, tanh = (
+    partial(op, name) for name in ("erf", "exp", "negative", "sigmoid", "tanh")
+)
+mean = partial(op, "mean", axis=axes, keepdims=True)
 
 
-def _scalar(value: Value) -> float | None:
-    return (
-        float(value.constant.array.reshape(())) if value.constant and value.constant.array.size == 1 else None
-    )
+@fuses(x * sigmoid(x), x / (1 + exp(negative(x))), x / (1 + exp(-1 * x)))
+def silu(x: Value) -> Node:
+    return call("silu", x)
 
 
-def _is(value: Value, number: float) -> bool:
-    return (scalar := _scalar(value)) is not None and math.isclose(scalar, number, rel_tol=1e-5)
+@fuses(0.5 * x * (1 + erf(x / sqrt(2))))
+def gelu(x: Value) -> Node:
+    return call("gelu", x)
 
 
-def _become(node: Node, op: str, inputs: list[Value | None], **options: object) -> None:
-    node.op, node.operator, node.inputs, node.options = op, OPERATORS[op], inputs, options
+@fuses(
+    0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))),
+    0.5 * x * (1 + tanh(sqrt(2 / pi) * x * (1 + 0.044715 * x**2))),
+)
+def gelu_tanh(x: Value) -> Node:
+    return call("gelu_tanh", x)
 
 
-class _Matcher:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.producers, self.consumers = graph, graph.producers(), graph.consumers()
+def _over_its_rms(v: Pattern) -> tuple[Pattern, ...]:
+    mean_square = mean(v**2) + eps
+    return v / op("sqrt", mean_square), v * op("power", mean_square, -0.5)
 
-    def made_by(self, value: Value, op: str) -> list[Value]:
-        """The operands of the plain `op` that makes a value, if one does."""
-        node = self.producers.get(value)
-        return node.operands if node and node.op == op and node.options.get("activation") is None else []
 
-    def either_way(self, value: Value, op: str) -> list[tuple[Value, Value]]:
-        pair = self.made_by(value, op)
-        return [(pair[0], pair[1]), (pair[1], pair[0])] if pair else []
-
-    def _is_erf_term(self, value: Value, x: Value) -> bool:
-        """1 + erf(x / sqrt(2))."""
-        for term, one in self.either_way(value, "add"):
-            for scaled in self.made_by(term, "erf") if _is(one, 1) else []:
-                divided = self.either_way(scaled, "divide")[:1]
-                if any(a is x and _is(b, math.sqrt(2)) for a, b in divided):
-                    return True
-                if any(a is x and _is(b, math.sqrt(0.5)) for a, b in self.either_way(scaled, "multiply")):
-                    return True
-        return False
-
-    def gelu(self, node: Node) -> None:
-        """The product of 0.5, x and the erf term, in any order."""
-        for inner, outer in self.either_way(node.output, "multiply"):
-            for a, b in self.either_way(inner, "multiply"):
-                for half, x, term in ((a, b, outer), (a, outer, b), (outer, a, b)):
-                    if _is(half, 0.5) and x.is_like(node.output) and self._is_erf_term(term, x):
-                        return _become(node, "gelu", [x])
-
-    def _mean_of(self, value: Value) -> tuple[Value, int] | None:
-        """What a value is the mean of over all axes from one on, and that axis."""
-        for x in self.made_by(value, "mean"):
-            given = self.producers[value].options["axis"]
-            axes = sorted(
-                range(len(x.shape)) if given in (None, []) else axis_indices("mean", given, x.shape)
-            )
-            if axes and len(value.shape) == len(x.shape) and axes == list(range(axes[0], len(x.shape))):
-                return x, axes[0]
+def _norm(name: str, x: Value, axes: Shape, eps: Value) -> Node | None:
+    """The kernel normalises over all the axes from one on."""
+    epsilon = scalar_of(eps)
+    if not (axes and axes == tuple(range(axes[0], len(x.shape))) and epsilon is not None and epsilon >= 0):
         return None
+    return call(name, x, None, None, axis=axes[0], eps=epsilon)
 
-    def layer_norm(self, node: Node) -> None:
-        """d / sqrt(mean(d * d) + eps), where d = x - mean(x)."""
-        for deviation, root in self.either_way(node.output, "divide")[:1]:
-            for x, mean in self.either_way(deviation, "subtract")[:1]:
-                for variance, eps in (
-                    p for total in self.made_by(root, "sqrt") for p in self.either_way(total, "add")
-                ):
-                    first, second, epsilon = self._mean_of(mean), self._mean_of(variance), _scalar(eps)
-                    if not (
-                        first and second and first == (x, second[1]) and epsilon is not None and epsilon >= 0
-                    ):
-                        continue
-                    if self.made_by(second[0], "multiply") == [deviation] * 2 and x.is_like(node.output):
-                        return _become(node, "layer_norm", [x, None, None], axis=first[1], eps=epsilon)
 
-    def norm_weights(self, node: Node) -> None:
-        """A constant scale or shift of a layer normalisation."""
-        slot = {"multiply": 1, "add": 2}.get(node.op, 0)
-        for normed, constant in self.either_way(node.output, node.op) if slot else []:
-            norm = self.producers.get(normed)
-            if not (norm and norm.op == "layer_norm" and constant.constant and not any(norm.inputs[slot:])):
-                continue
-            within = len(constant.shape) <= len(normed.shape[norm.options["axis"] :])
-            same_types = normed.is_like(node.output) and constant.type_name == normed.type_name
-            if within and same_types and len(self.consumers[normed]) == 1:
-                inputs = [constant if i == slot else value for i, value in enumerate(norm.inputs)]
-                return _become(node, "layer_norm", inputs, **norm.options)
+@fuses(*_over_its_rms(x - mean(x)))
+def layer_norm(x: Value, axes: Shape, eps: Value) -> Node | None:
+    return _norm("layer_norm", x, axes, eps)
 
-    def padded_convolution(self, node: Node) -> None:
-        if not (
-            node.has(Trait.WINDOW) and node.has(Trait.EPILOGUE) and self.made_by(node.operands[0], "pad")
-        ):
-            return
-        pad, layout = self.producers[node.operands[0]], node.options["layout"]
-        (x, value), pads = pad.operands, pad.options["pads"]
-        own = read_padding(node.op, node.options["padding"], len(layout) - 2)
-        if not layout.startswith("NC") or len(pads) != len(layout) or isinstance(own, str):
-            return self.graph.decline(
-                "padding not moved", node, "it is not channels-first with explicit padding"
-            )
-        if _scalar(value) != 0 or np.any(pads[:2]):
-            return self.graph.decline("padding not moved", node, "it is not zeros around the image")
-        node.inputs[0], node.options["padding"] = x, tuple(map(tuple, np.add(own, pads[2:]).tolist()))
+
+@fuses(*_over_its_rms(x))
+def rms_norm(x: Value, axes: Shape, eps: Value) -> Node | None:
+    return _norm("rms_norm", x, axes, eps)
+
+
+norm = Made(lambda node: node.op in ("layer_norm", "rms_norm"), name="norm")
+
+
+def _with_operand(editor: Editor, norm: Node, position: int, constant: Value) -> Node | None:
+    within = len(constant.shape) <= len(norm.output.shape[norm.options["axis"] :])
+    fits = within and constant.type_name == norm.output.type_name and not any(norm.inputs[position:])
+    return norm.with_input(position, constant) if fits and editor.uses(norm.output) == 1 else None
+
+
+@fuses(norm * constant)
+def norm_weight(editor: Editor, norm: Node, constant: Value) -> Node | None:
+    return _with_operand(editor, norm, 1, constant)
+
+
+@fuses(norm + constant)
+def norm_bias(editor: Editor, norm: Node, constant: Value) -> Node | None:
+    return _with_operand(editor, norm, 2, constant)
+
+
+def _convolution(image: Pattern) -> Pattern:
+    return Made(lambda node: node.has(Trait.WINDOW | Trait.EPILOGUE), (image,))
+
+
+@fuses(_convolution(op("pad", x, Named("filler"), pads=Named("pads"))))
+def padded_convolution(root: Node, x: Value, filler: Value, pads: tuple[tuple[int, int], ...]) -> Node | str:
+    layout, own = root.options["layout"], root.options["padding"]
+    if not layout.startswith("NC") or len(pads) != len(layout) or isinstance(own, str):
+        return "the padding is not moved into a convolution that is not channels-first"
+    if scalar_of(filler) != 0 or np.any(pads[:2]):
+        return "its padding is not zeros around the image"
+    return root.with_input(0, x).with_options(padding=tuple(map(tuple, np.add(own, pads[2:]).tolist())))
 
 
 def recognise_patterns(graph: Graph) -> None:
-    matcher = _Matcher(graph)
-    for node in graph.nodes:
-        if node.outputs and node.output.type_name in FLOATS:
-            for rule in (matcher.gelu, matcher.layer_norm, matcher.norm_weights, matcher.padded_convolution):
-                rule(node)
+    fusions = silu, gelu, gelu_tanh, layer_norm, rms_norm, norm_weight, norm_bias, padded_convolution
+    apply_fusions(graph, fusions)

@@ -5,13 +5,16 @@ from enum import Enum, auto
 import numpy as np
 
 from numba_kernels.graph.ir import Graph, Node, Value
-from numba_kernels.ops.dispatch import Trait
-from shapes.activation import Activation, read_activation
+from numba_kernels.ops.traits import Trait
 from shapes.dtypes import FLOATS
+from shapes.elementwise.activation import clamp_bounds
+from shapes.elementwise.expression import Call, Expression, X
+from shapes.elementwise.primitives import PRIMITIVES
 
+_ALWAYS_POSITIVE = ("softmax", *(name for name, p in PRIMITIVES.items() if p.positive == "always"))
 _AVERAGES = ("sum", "mean", "avg_pool2d")
 _KEEP_POSITIVE = (
-    *("add", "multiply", "divide", "maximum", "minimum", "sqrt", "power"),
+    *(name for name, primitive in PRIMITIVES.items() if primitive.positive == "if its operands are"),
     *("max", "min", "max_pool2d", "concatenate", *_AVERAGES),
 )
 
@@ -21,11 +24,6 @@ class _Kind(Enum):
     SPREAD = auto()
     """A variance or a norm: a sum of squares, perhaps scaled, or its root. It is positive with an epsilon."""
     POSITIVE = auto()
-
-
-def _activation(node: Node) -> Activation:
-    fixed = node.operator.fixed if node.operator else {}
-    return read_activation(node.op, {**fixed, **node.options}.get("activation"))
 
 
 def _all_equal(value: Value, number: float) -> bool:
@@ -38,7 +36,7 @@ class Signs:
         self._kinds: dict[Value, _Kind | None] = {}
         for node in graph.nodes:
             if node.outputs and node.output.type_name in FLOATS:
-                kind = self._after_activation(self._before_activation(node), _activation(node))
+                kind = self._after_activation(self._before_activation(node), node.activation)
                 self._kinds.update(dict.fromkeys(node.outputs, kind))
 
     def is_positive(self, value: Value) -> bool:
@@ -58,7 +56,7 @@ class Signs:
         op, operands = node.op, node.operands
         if node.has(Trait.EPILOGUE):
             return None
-        if op == "softmax":
+        if op in _ALWAYS_POSITIVE:
             return _Kind.POSITIVE
         kinds = [self._kind(value) for value in operands]
         if node.operator is None or node.has(Trait.ACTIVATION) or op in ("cast", "reorder"):
@@ -86,9 +84,9 @@ class Signs:
         return _Kind.SPREAD if scaled or by_moments or clamped or op == "sqrt" else None
 
     @staticmethod
-    def _after_activation(kind: _Kind | None, activation: Activation) -> _Kind | None:
-        if activation.formula in ("exp", "sigmoid"):
+    def _after_activation(kind: _Kind | None, activation: Expression) -> _Kind | None:
+        if isinstance(activation, Call) and activation.primitive in _ALWAYS_POSITIVE:
             return _Kind.POSITIVE
-        if activation.formula == "clip" and activation.second > 0:
-            return _Kind.POSITIVE if kind is _Kind.SPREAD and activation.first > 0 else kind
-        return None if activation else kind
+        if (bounds := clamp_bounds(activation)) and bounds[1] > 0:
+            return _Kind.POSITIVE if kind is _Kind.SPREAD and bounds[0] > 0 else kind
+        return kind if activation == X else None

@@ -1,5 +1,6 @@
 """Elementwise operators."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, Literal
 
@@ -8,56 +9,35 @@ import numpy as np
 from numba_kernels.onnx.registry import converts
 from numba_kernels.onnx.values import ELEMENT_TYPES, Tensor, cast, elementwise, is_known, like
 from numba_kernels.ops import activations
+from shapes.elementwise.primitives import PRIMITIVES
 
-_UNARY = {
-    "Abs": "abs",
-    "Ceil": "ceil",
-    "Floor": "floor",
-    "Erf": "erf",
-    "Exp": "exp",
-    "HardSwish": "hard_swish",
-    "IsNaN": "is_nan",
-    "Log": "log",
-    "Mish": "mish",
-    "Neg": "negative",
-    "Not": "not",
-    "Relu": "relu",
-    "Sigmoid": "sigmoid",
-    "Sqrt": "sqrt",
-    "Tanh": "tanh",
-}
-_BINARY = {
-    "Add": "add",
-    "And": "minimum",
-    "Equal": "equal",
-    "Greater": "greater",
-    "GreaterOrEqual": "greater_equal",
-    "Less": "less",
-    "LessOrEqual": "less_equal",
-    "Mul": "multiply",
-    "Or": "maximum",
-    "PRelu": "leaky",
-    "Sub": "subtract",
-}
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
 
 
 def _unary(op: str, x: Tensor, /) -> Tensor:
     result = elementwise(op, x)
-    return result if op == "is_nan" else cast(result, x.dtype)
+    return result if result.dtype == bool else cast(result, x.dtype)
 
 
 def _binary(op: str, a: Tensor, b: Tensor, /) -> Tensor:
     return elementwise(op, a, b)
 
 
+def _ternary(op: str, a: Tensor, b: Tensor, c: Tensor, /) -> Tensor:
+    return elementwise(op, a, b, c)
+
+
 def _variadic(op: str, first: Tensor, /, *others: Tensor) -> Tensor:
     return reduce(partial(elementwise, op), others, first)
 
 
-for _table, _function in ((_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _variadic)):
-    for _op_type, _op in _table.items():
-        converts(_op_type)(partial(_function, _op))
+_BY_ARITY: dict[int, Callable[..., Tensor]] = {1: _unary, 2: _binary, 3: _ternary}
+for _primitive in PRIMITIVES.values():
+    for _op_type in _primitive.onnx:
+        converts(_op_type)(partial(_BY_ARITY[_primitive.arity], _primitive.name))
+for _op_type, _op in _VARIADIC.items():
+    converts(_op_type)(partial(_variadic, _op))
+converts("Relu")(partial(_unary, "relu"))
 
 
 def _is_whole(x: Tensor) -> bool:
@@ -92,11 +72,6 @@ def power(x: Tensor, exponent: Tensor, /) -> Tensor:
         return elementwise("power", x, cast(exponent, x.dtype))
     dtype = x.dtype if x.dtype == exponent.dtype else np.float64
     return cast(elementwise("power", cast(x, dtype), cast(exponent, dtype)), x.dtype)
-
-
-@converts("Where")
-def where(condition: Tensor, a: Tensor, b: Tensor, /) -> Tensor:
-    return elementwise("where", condition, a, b)
 
 
 @converts("Clip")

@@ -31,7 +31,9 @@ def _window_options(
         raise ValueError(f"it has both pads and auto_pad={auto_pad!r}.")
     padding: Padding = ((0, 0),) * axes
     if auto_pad.startswith("SAME"):
-        windows = make_windows("window", x.shape[2:], tuple(kernel), stride, dilation, "same")
+        windows = make_windows(
+            "window", x.shape[2:], tuple(kernel), stride=stride, dilation=dilation, padding="same"
+        )
         padding = tuple(
             (w.before, w.after) if auto_pad == "SAME_UPPER" else (w.after, w.before) for w in windows
         )

@@ -12,13 +12,13 @@ from numba_kernels.onnx.values import (
     apply,
     cast,
     check_table_length,
-    context,
     integers,
     is_known,
     like,
+    node_label,
     traced_if_large,
 )
-from numba_kernels.ops import movement, reductions
+from numba_kernels.ops import movement
 from shapes import ShapeError
 from shapes.broadcast import broadcast, read_shape
 from shapes.errors import check_size
@@ -178,11 +178,7 @@ def gather(x: Tensor, indices: Tensor, /, *, axis: int = 0) -> Tensor:
     axis = axis_index("Gather", axis, x.shape)
     size = x.shape[axis]
     if not is_known(indices):
-        if prod(indices.shape):
-            wide, state = cast(indices, np.int64), context.get()
-            extremes = reductions.min(wide), reductions.max(wide)
-            state.checks.append(movement.stack([*extremes, np.int64(size), np.int64(state.node)]))
-        return apply("gather", x, indices, axis=axis)
+        return apply("gather", x, indices, axis=axis, label=node_label.get())
     if outside := indices[(indices < -size) | (indices >= size)].tolist():
         raise ValueError(f"index {outside[0]} is out of range for an axis of size {size}.")
     if not indices.ndim:

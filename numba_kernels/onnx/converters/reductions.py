@@ -9,7 +9,7 @@ import numpy as np
 from numba_kernels.onnx.converters.constants import filled
 from numba_kernels.onnx.converters.movement import distinct_axes, flatten
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, apply, cast, check_table_length, elementwise, integers, like
+from numba_kernels.onnx.values import Tensor, apply, cast, elementwise, integers, like
 from numba_kernels.ops import movement, reductions
 from numba_kernels.ops.intake import TYPE_NAMES
 from shapes import dtypes
@@ -49,17 +49,7 @@ def _pool_globally(op: str, x: Tensor, /) -> Tensor:
 def _position_of(
     op: str, x: Tensor, /, *, axis: int = 0, keepdims: Flag = 1, select_last_index: Flag = 0
 ) -> Tensor:
-    """The first or last position that holds the extreme. A NaN is the extreme, as in NumPy."""
-    axis = axis_index(op, axis, x.shape)
-    check_table_length(x.shape[axis])
-    found = elementwise("equal", x, apply(op, x, axis=axis, keepdims=True))
-    if x.dtype.kind not in "biu":
-        found = elementwise("maximum", found, elementwise("is_nan", x))
-    positions = np.arange(x.shape[axis], dtype=np.int64).reshape(-1, *[1] * (x.ndim - 1 - axis))
-    candidates = elementwise(
-        "where", found, positions, like(positions, -1 if select_last_index else x.shape[axis])
-    )
-    return apply("max" if select_last_index else "min", candidates, axis=axis, keepdims=bool(keepdims))
+    return apply(f"arg{op}", x, axis=axis, keepdims=keepdims, last=select_last_index)
 
 
 def _softmax(op: str, x: Tensor, /, *, axis: int = -1) -> Tensor:

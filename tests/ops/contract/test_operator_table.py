@@ -1,4 +1,7 @@
-"""0-D and empty arrays through every entry of the operator table, so that a new one cannot forget them."""
+"""0-D and empty arrays through every entry of the operator table, so that a new one cannot forget them.
+
+The primitives have their own test.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,8 +12,9 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.ops import activations, unexported  # noqa: F401  Its operators join the table.
+from numba_kernels.ops import unexported  # noqa: F401  Its operators join the table.
 from numba_kernels.ops.dispatch import OPERATORS
+from shapes.elementwise.primitives import PRIMITIVES
 from tests.support import data, reference
 from tests.support.checks import assert_close, assert_same
 
@@ -43,8 +47,8 @@ def entry(name, *others, **options):
     return lambda x: OPERATORS[name]((x, *map(np.float32, others)), None, options)
 
 
-def check(name, *others):
-    return lambda x: entry(name, *others)(x).astype(np.float32)
+def check(name, *others, **options):
+    return lambda x: entry(name, *others, **options)(x).astype(np.float32)
 
 
 IMAGES = (0, 3, 4, 4)
@@ -52,26 +56,11 @@ RECIPES = {
     **{reference.name_and_arguments(activation)[0]: unary(activation) for activation in data.ACTIVATIONS},
     **{name: binary(name) for name in data.BINARY},
     **{name: Recipe(partial(getattr(nk, name), axis=-1), X, of_empty=(0,)) for name in data.REDUCTIONS},
-    "exp": Recipe(activations.exp, math.exp(X)),
-    "erf": Recipe(activations.erf, math.erf(X)),
     # A NaN is the one 0-D bound that goes the way of arrays.
     "clip between arrays": Recipe(lambda x: nk.clip(x, x, math.nan), math.nan),
-    "abs": Recipe(entry("abs"), X),
-    "floor": Recipe(entry("floor"), 0),
-    "ceil": Recipe(entry("ceil"), 1),
     "quantize": Recipe(check("quantize"), X),
-    "negative": Recipe(entry("negative"), -X),
-    "sqrt": Recipe(entry("sqrt"), math.sqrt(X)),
-    "log": Recipe(entry("log"), math.log(X)),
-    "leaky": Recipe(entry("leaky", 3), X),
-    "power": Recipe(entry("power", 3), X**3),
-    "quotient": Recipe(entry("quotient", 2), X / 2),
-    "remainder": Recipe(entry("remainder", -2), X),
-    "modulo": Recipe(entry("modulo", -2), X - 2),
-    "where": Recipe(entry("where", 1, 2), 1),
-    **{name: Recipe(check(name, X), 1) for name in ("equal", "greater_equal", "less_equal")},
-    **{name: Recipe(check(name, X), 0) for name in ("greater", "less")},
-    **{name: Recipe(check(name), 0) for name in ("is_nan", "not")},
+    "rms_norm": Recipe(entry("rms_norm", eps=0), 1),
+    **{name: Recipe(check(name, axis=-1), 0, of_empty=(0,)) for name in ("argmax", "argmin")},
     "cast": Recipe(entry("cast", dtype="float32"), X),
     "concatenate": Recipe(entry("concatenate", axis=0), None),
     "pad": Recipe(lambda x: entry("pad", 0, pads=((0, 0),) * x.ndim)(x), X),
@@ -99,7 +88,7 @@ RECIPES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted({*OPERATORS, *RECIPES}))
+@pytest.mark.parametrize("name", sorted(OPERATORS.keys() - PRIMITIVES.keys() | RECIPES.keys()))
 def test_zero_d_and_empty_arrays(name, monkeypatch):
     assert name in RECIPES, "say in RECIPES what this operator makes of 0-D and empty arrays"
     recipe, operator, called = RECIPES[name], OPERATORS[name], []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.ops.dispatch import using
+from numba_kernels.ops.targets import using
 from tests.support import checks, data, reference
 from tests.support.checks import assert_close, assert_same, noting
 from tests.support.data import integers, pick

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.ops.dispatch import using
+from numba_kernels.ops.targets import using
 from tests.support import data, reference
 from tests.support.checks import assert_same
 from tests.support.targets import bfloat16_targets

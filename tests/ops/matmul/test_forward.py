@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.ops.dispatch import using
+from numba_kernels.ops.targets import using
 from shapes.target import AVX512, SSE2
 from tests.ops.matmul.problems import KINDS, draw_operands
 from tests.support import data, reference

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.ops.dispatch import using
+from numba_kernels.ops.targets import using
 from tests.ops.matmul.problems import KINDS, draw_operands
 from tests.support import data, reference
 from tests.support.checks import assert_same, noting

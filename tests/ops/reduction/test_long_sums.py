@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.ops.dispatch import current_target, using
+from numba_kernels.ops.targets import current_target, using
 from tests.support.checks import assert_same
 
 VIEWS = {

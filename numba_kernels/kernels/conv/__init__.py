@@ -1,0 +1,1 @@
+"""Convolution and pooling. Start in `direct`, which has the parallel loop."""

@@ -1,0 +1,148 @@
+"""Winograd convolution: transform a box's patches, multiply them point by point, and transform back."""
+
+from numba_kernels.kernels.conv.box import (
+    aim_at_filters,
+    deliver,
+    locate,
+    locate_slices,
+    new_flat_box,
+    new_span,
+)
+from numba_kernels.kernels.conv.winograd_patches import input_transformer, output_transformer
+from numba_kernels.kernels.cursor import part_count
+from numba_kernels.kernels.launch.share import Tasks, forget, new_tasks
+from numba_kernels.kernels.tile.strip import new_strip, prefetch_stride, start_strip
+from numba_kernels.kernels.tile.tables import entry, list_line, put, set_line
+from numba_kernels.runtime.compiler import Routine, helper
+from numba_kernels.simd.bridge import cast_to, codegen, invoke, routine
+from numba_kernels.simd.flow import Variable, when
+from numba_kernels.simd.pointer import Pointer
+from numba_kernels.simd.vector import Vector
+from shapes.conv.winograd import INPUTS, OUTPUTS, PRODUCTS, WHOLE, WinogradJob, WinogradOperands
+from shapes.target import BLOCK
+
+_floats = cast_to("float32")
+
+
+@helper
+def _multiply_points(
+    job: Pointer, operands: Pointer, strip: Pointer, points: Pointer, filters: Pointer
+) -> None:
+    """For each point, (patches x channels) @ (channels x filters)."""
+    weights = _floats(operands.points) + filters.start // job.pass_filters * job.point_pass
+    products = _floats(operands.products) + (0 if job.phase == WHOLE else filters.start)
+    passes = (filters.count + job.pass_filters - 1) // job.pass_filters
+    for point in range(points.start, points.start + points.count):
+        for i in range(passes):
+            done, b = i * job.pass_filters, weights + point * job.weight_point + i * job.point_pass
+            is_last = filters.start + done + job.pass_filters >= job.boxes.filters.size
+            strip.a, strip.b = _floats(operands.inputs) + point * job.input_point, b
+            goes_on = i + 1 < passes or job.phase == PRODUCTS
+            strip.ahead = b + job.point_pass if goes_on else weights + (point + 1) * job.weight_point
+            strip.out = products + point * job.product_point + done
+            strip.columns = job.last_pass_filters if is_last else job.pass_filters
+            invoke(job.product_passes.last_tile if is_last else job.product_passes.tile, strip)
+
+
+@codegen
+def _redo_directly(job: Pointer, operands: Pointer, tasks: Pointer, task: Vector) -> None:
+    """A NaN or an infinity has been smeared over whole patches. The direct body overwrites our rows."""
+    own = new_tasks()
+    own.start, own.stop = task, task + 1
+    forget(own.memo)
+    invoke(job.redo, job, operands, own)
+    forget(tasks.memo)
+
+
+def build(side: int, lanes: int) -> Routine:
+    transform_inputs, transform_outputs = input_transformer(side, lanes), output_transformer(side, lanes)
+    point_count = (side + 2) ** 2
+
+    @codegen
+    def patch_count(box: Pointer) -> Vector:
+        rows, columns = ((span.count + side - 1) // side for span in (box.rows, box.columns))
+        return box.images.count * rows * columns
+
+    @codegen
+    def patches_between(box: Pointer, boxes: Pointer, start: Vector, stop: Vector) -> Vector:
+        """In those slices of one box. It overwrites `box`."""
+        count = Variable(0)
+        with when(start.differs(stop)):
+            locate_slices(box, boxes, start, stop)
+            count.value = patch_count(box)
+        return count.value
+
+    @helper
+    def transform_block(job: Pointer, operands: Pointer, box: Pointer, block: int, inputs: Pointer) -> None:
+        target = inputs + block * BLOCK
+        for image in range(box.images.start, box.images.start + box.images.count):
+            plane = _floats(operands.x) + image * job.slides[0].output.x + block * job.x_block
+            for i in range((box.rows.count + side - 1) // side):
+                for j in range((box.columns.count + side - 1) // side):
+                    transform_inputs(
+                        job, plane, box.rows.start + i * side, box.columns.start + j * side, target
+                    )
+                    target += job.input_patch
+
+    @helper
+    def finish_box(job: Pointer, operands: Pointer, strip: Pointer, box: Pointer, products: Pointer) -> float:
+        """Returns 0, or NaN if a sum was not finite."""
+        poison = 0.0
+        for done in range(0, box.filters.count, BLOCK):
+            first, source = box.filters.start + done, products + done
+            aim_at_filters(strip, job, operands, first, min(box.filters.count - done, BLOCK))
+            for image in range(box.images.start, box.images.start + box.images.count):
+                for i in range((box.rows.count + side - 1) // side):
+                    for j in range((box.columns.count + side - 1) // side):
+                        row, column = box.rows.start + i * side, box.columns.start + j * side
+                        poison += transform_outputs(job, strip, box, source, image, row, column)
+                        source += job.product_patch
+            deliver(job, box, operands, first, strip.columns)
+        return poison
+
+    def winograd(job: WinogradJob, operands: WinogradOperands, tasks: Tasks) -> None:
+        start, stop, memo, boxes, whole = tasks.start, tasks.stop, tasks.memo, job.boxes, job.phase == WHOLE
+        box, part, points = new_flat_box(), new_flat_box(), new_span()
+        multiplying, finishing = new_strip(), new_strip()
+        start_strip(finishing, job.epilogue)
+        start_strip(multiplying, job.product_epilogue)
+        set_line(multiplying.depth, job.group_channels, 1, job.pass_filters)
+        list_line(multiplying.depth, operands.channels, 1)
+        multiplying.rows, multiplying.unsliced_rows = operands.rows, job.box_patches
+        blocks, passes = (job.group_channels + BLOCK - 1) // BLOCK, part_count(boxes.filters)
+        while start < stop:
+            if job.phase == PRODUCTS:
+                end = min(start - start % passes + passes, stop)
+                locate(box, boxes, start)
+                box.filters.count = min(
+                    (end - start) * box.filters.count, boxes.filters.size - box.filters.start
+                )
+            else:
+                end = locate_slices(box, boxes, start, stop)
+            patches = patch_count(box)
+            # Shared memory holds the patches of all slices, and a worker's only those that it has joined.
+            first = start if whole else start - start % boxes.slices
+            if job.phase == INPUTS or (whole and memo.copied != box.place + 1):
+                memo.copied, own_block = box.place + 1, start // boxes.slices
+                target = (
+                    _floats(operands.inputs) + patches_between(part, boxes, first, start) * job.input_patch
+                )
+                for block in range(0 if whole else own_block, blocks if whole else own_block + 1):
+                    transform_block(job, operands, box, block, target)
+            if patches and (whole or job.phase == PRODUCTS):
+                for i in range(memo.listed_count, patches):
+                    put(multiplying.rows + i, entry(i * job.input_patch, 0, 0, i * job.product_patch))
+                memo.listed_count, multiplying.row_count = max(memo.listed_count, patches), patches
+                multiplying.ahead_stride_bytes = prefetch_stride(patches, job.passes.tile_rows)
+                points.start, points.count = 0 if whole else start // passes, point_count if whole else 1
+                _multiply_points(job, operands, multiplying, points, box.filters)
+            products = _floats(operands.products) + (0 if whole else box.filters.start)
+            # Slice by slice, so that what is redone does not depend on how tasks were joined.
+            for task in range(start, end if whole or job.phase == OUTPUTS else start):
+                source = products + patches_between(part, boxes, first, task) * job.product_patch
+                locate_slices(part, boxes, task, task + 1)
+                if patch_count(part) and finish_box(job, operands, finishing, part, source) != 0:
+                    _redo_directly(job, operands, tasks, task)
+            start = end
+
+    return routine(winograd)

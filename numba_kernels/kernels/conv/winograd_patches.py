@@ -1,0 +1,116 @@
+"""Winograd's transforms of one patch: of its inputs to the points, and of their products to its outputs."""
+
+import operator
+from collections.abc import Callable
+
+from numba_kernels.kernels.conv.box import patch_offsets
+from numba_kernels.kernels.conv.winograd_transforms import transform_input, transform_output
+from numba_kernels.kernels.tile.epilogue import clear_spare_lanes, finish, finish_simply, is_simple
+from numba_kernels.kernels.tile.sums import Sums
+from numba_kernels.simd.bridge import codegen
+from numba_kernels.simd.flow import Variable, either, repeat
+from numba_kernels.simd.lanes import fold
+from numba_kernels.simd.pointer import Pointer, pick, stack
+from numba_kernels.simd.vector import Vector, at_most, constant, fma
+from shapes.target import BLOCK
+from shapes.tile.epilogue import EpilogueTypes
+
+_TYPES = EpilogueTypes(sums="float32", bias="float32", residual="float32", out="float32")
+
+
+def _transform_patch(
+    side: int, lanes: int, job: Pointer, source: Callable[[int, Vector], Pointer], target: Pointer
+) -> None:
+    """Down each column into the stack, then along each row out to the points."""
+    size = side + 2
+    halfway = stack("float32", size * size * BLOCK)
+    for j in repeat(size):
+        column = [source(i, j) for i in range(size)]
+        for first in range(0, BLOCK, lanes):
+            for k, value in enumerate(transform_input([(pixel + first).load(lanes) for pixel in column])):
+                (halfway + j * BLOCK + (k * size * BLOCK + first)).store(value)
+    point_stride = job.input_point
+    for i in repeat(size):
+        row, points = halfway + i * (size * BLOCK), target + i * size * point_stride
+        for first in range(0, BLOCK, lanes):
+            for k, value in enumerate(
+                transform_input([(row + (j * BLOCK + first)).load(lanes) for j in range(size)])
+            ):
+                (points + point_stride * k + first).store(value)
+
+
+def input_transformer(side: int, lanes: int) -> Callable[..., None]:
+    @codegen
+    def transform_inputs(job: Pointer, plane: Pointer, row: Vector, column: Vector, target: Pointer) -> None:
+        down, along = job.slides[1], job.slides[2]
+        height, width = down.window, along.window
+        top, left, row_stride, column_stride = (
+            row - height.before,
+            column - width.before,
+            down.x_tap,
+            along.x_tap,
+        )
+        corner = plane + top * row_stride + left * column_stride
+        inside = (top >= 0) & (left >= 0) & (top + side + 2 <= height.size) & (left + side + 2 <= width.size)
+        with either(inside) as (interior, padded_border):
+            with interior:
+                _transform_patch(
+                    side, lanes, job, lambda i, j: corner + j * column_stride + row_stride * i, target
+                )
+            with padded_border:
+                zeros = stack("float32", BLOCK)
+                zeros.store(constant(0, "float32", BLOCK))
+                rows, columns = height.size.bits_as("uint64"), width.size.bits_as("uint64")
+
+                def pixel_or_zeros(i: int, j: Vector) -> Pointer:
+                    within = ((top + i).bits_as("uint64") < rows) & ((left + j).bits_as("uint64") < columns)
+                    return pick(within, corner + j * column_stride + row_stride * i, zeros)
+
+                _transform_patch(side, lanes, job, pixel_or_zeros, target)
+
+    return transform_inputs
+
+
+def output_transformer(side: int, lanes: int) -> Callable[..., float]:
+    size = side + 2
+
+    @codegen
+    def transform_outputs(
+        job: Pointer,
+        strip: Pointer,
+        box: Pointer,
+        products: Pointer,
+        image: Vector,
+        row: Vector,
+        column: Vector,
+    ) -> Vector:
+        """Finish and store one block of a patch. Returns 0, or NaN if a sum was not finite."""
+        point_stride = job.product_point
+        halfway = stack("float32", side * size * BLOCK)
+        for j in repeat(size):
+            points = products + j * point_stride
+            for first in range(0, BLOCK, lanes):
+                values = [(points + point_stride * (i * size) + first).load(lanes) for i in range(size)]
+                for k, value in enumerate(transform_output(values)):
+                    (halfway + j * BLOCK + (k * size * BLOCK + first)).store(value)
+        offsets = patch_offsets(job, box, image, row, column)
+        width = at_most(box.columns.start + box.columns.count - column, side)
+        simple = is_simple(strip, BLOCK) & (strip.epilogue.bias.moves >= strip.epilogue.bias.present)
+        poison = Variable(constant(0, "float32", BLOCK))
+        for i in repeat(at_most(box.rows.start + box.rows.count - row, side)):
+            outputs = transform_output(
+                [(halfway + i * (size * BLOCK) + j * BLOCK).load(BLOCK) for j in range(size)]
+            )
+            poison.value = fma(sum(outputs[1:], outputs[0]), 0.0, poison.value)
+
+            offset = offsets(i, 0)
+            vectors = [[output] for output in outputs]
+            with either(simple & width.equals(side)) as (simply, generally):
+                with simply:
+                    finish_simply(Sums(vectors, side), strip, _TYPES, offset, strip.bias.cast("float32"))
+                with generally:
+                    finish(Sums(vectors, width), strip, _TYPES, offset)
+                    clear_spare_lanes(strip, "float32", width, offset)
+        return fold(poison.value, operator.add)
+
+    return transform_outputs

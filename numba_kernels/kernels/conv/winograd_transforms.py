@@ -1,0 +1,47 @@
+"""Winograd's one-dimensional transforms, for 3 taps and 4 or 2 outputs.
+
+F(4, 3) evaluates at 0, +-A, +-B and infinity. The textbook's 1 and 2 take as many instructions as these,
+but lose about four times as much to rounding.
+"""
+
+from collections.abc import Sequence
+
+from numba_kernels.simd.vector import Vector, fma
+
+A, B = 0.625, 1.5
+
+
+def transform_input(d: Sequence[Vector]) -> list[Vector]:
+    if len(d) == 4:
+        return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]]
+    first, last = (fma(d[i], A * A * B * B, fma(d[i + 2], -(A * A + B * B), d[i + 4])) for i in (0, 1))
+    middle = []
+    for point, other in ((A, B), (B, A)):
+        even, odd = fma(d[2], -other * other, d[4]), fma(d[1], -other * other, d[3])
+        middle += [fma(odd, point, even), fma(odd, -point, even)]
+    return [first, *middle, last]
+
+
+def transform_weight(g: Sequence[Vector], side: int) -> list[Vector]:
+    if side == 2:
+        return [g[0], (g[0] + g[2] + g[1]) * 0.5, (g[0] + g[2] - g[1]) * 0.5, g[2]]
+    middle = []
+    for point, other in ((A, B), (B, A)):
+        even, scale = (
+            fma(g[2], point * point, g[0]),
+            1 / (2 * point * point * (point * point - other * other)),
+        )
+        middle += [fma(g[1], point, even) * scale, fma(g[1], -point, even) * scale]
+    return [g[0] * (1 / (A * A * B * B)), *middle, g[2]]
+
+
+def transform_output(m: Sequence[Vector]) -> list[Vector]:
+    if len(m) == 4:
+        return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
+    a_even, a_odd, b_even, b_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [
+        m[0] + a_even + b_even,
+        fma(a_odd, A, b_odd * B),
+        fma(a_even, A**2, b_even * B**2),
+        fma(a_odd, A**3, fma(b_odd, B**3, m[5])),
+    ]

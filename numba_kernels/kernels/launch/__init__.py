@@ -1,0 +1,1 @@
+"""Runs the phases of a step: its entry, its threads, and the records that they share."""

@@ -1,0 +1,145 @@
+"""The one compiled entry: it checks for overlap, then runs the phases of a step."""
+
+from numba_kernels.kernels.launch.pace import Pace, account, allowed_workers, revised
+from numba_kernels.kernels.launch.record import (
+    FAULT,
+    OVERLAPS,
+    StepRecord,
+    has_fault,
+    open_buffers,
+    run_alone,
+)
+from numba_kernels.kernels.launch.share import Launch, array_data, buffer_at, find_operands
+from numba_kernels.kernels.launch.team import COUNT_BITS, clock, line, new_team
+from numba_kernels.runtime.compiler import Routine, helper
+from numba_kernels.runtime.threads import LOCK, PACE, PHASE, SHARES
+from numba_kernels.simd.atomic import compare_exchange, store_release
+from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, pointer_at, routine
+from numba_kernels.simd.pointer import Pointer
+from shapes.plan import RESULT
+
+_STINT_CYCLES = 2**27
+"""For each worker. A longer call is cut into stints, between which Python can handle Ctrl-C."""
+_STINT_TASKS = 4
+_POLL_NS = 200_000_000
+"""Taking the GIL from another thread costs 5 ms, so it is done no more often than this."""
+_MOST_COUNT = 2**COUNT_BITS - 1
+
+
+_as_pace, _new_launch = cast_to(Pace), on_stack(Launch)
+
+
+@helper
+def _launch(step: Pointer, team: Pointer, launches: Pointer, phases: int, workers: int) -> None:
+    """Run the phases on a pool that this thread holds."""
+    together = phases if step.joins_phases else 1
+    for first in range(0, phases, together):
+        launch = launches[first]
+        team.launches, team.phases = launch, together
+        team.workers = workers if together > 1 else min(workers, launch.most_workers)
+        if team.workers == 1:
+            started = clock(step.system)
+            run_alone(launch, team.buffers)
+            team.serial_ns += clock(step.system) - started
+            continue
+        if step.joins_phases or launch.balances:
+            line(team.lines, PHASE)[0] = 0
+            for worker in range(team.workers):
+                line(team.lines, SHARES + worker)[0] = 0
+        find_operands(team.operands, launch, team.buffers, 0)
+        invoke(step.parallel_loop, team, team.workers)
+
+
+@helper
+def _run_stint(step: Pointer, team: Pointer, launches: Pointer, phases: int, threads: int) -> None:
+    """On up to `threads` threads, if the pool is free and has been worth its cost."""
+    pool, lock, pace = step.pool, line(team.lines, LOCK), _as_pace(line(team.lines, PACE))
+    # Only whole calls are timed. One that takes several stints can afford any stall.
+    timed = threads > 1 and address(launches) == address(step.launches) and phases == len(step.launches)
+    started, workers = clock(step.system) if threads > 1 else 0, 1
+    if threads > 1 and compare_exchange(lock, 0, 1) == 0:
+        # Until a call has been timed, a cycle counts as a nanosecond.
+        serial_ns = (step.serial_ns or step.cycles) if timed else _STINT_CYCLES
+        workers = allowed_workers(pace, started, serial_ns, min(threads, pool.most_workers))
+        if workers == 1:
+            store_release(lock, 0)
+    if workers == 1:
+        for i in range(phases):
+            run_alone(launches[i], team.buffers)
+        if timed:
+            step.serial_ns = clock(step.system) - started
+        return
+    # Every thread that Numba counts waits at the barrier, with work or without.
+    if workers < threads:
+        invoke(pool.set_threads, workers)
+    team.serial_ns = 0
+    _launch(step, team, launches, phases, workers)
+    if workers < threads:
+        invoke(pool.set_threads, threads)
+    if timed:
+        step.serial_ns, now = revised(step.serial_ns, team.serial_ns), clock(step.system)
+        account(pace, now, step.serial_ns, now - started, workers)
+    store_release(lock, 0)
+
+
+@helper
+def _phases_within(step: Pointer, first: int, cycles: int) -> int:
+    """How many whole phases from `first` on fit in a stint of that many cycles."""
+    count = 0
+    while first + count < len(step.launches) and count < _MOST_COUNT:
+        launch = step.launches[first + count]
+        cycles -= launch.cycles
+        if cycles < 0 or launch.tasks > _MOST_COUNT:
+            break
+        count += 1
+    return count
+
+
+@helper
+def _overlaps(step: Pointer, buffers: Pointer) -> bool:
+    result = step.result
+    for i in range(len(step.inputs)):
+        source = step.inputs[i]
+        gap = address(buffer_at(buffers, source.buffer)) - address(buffer_at(buffers, RESULT))
+        touches = result.low_bytes - source.high_bytes < gap < result.high_bytes - source.low_bytes
+        if touches and not (gap == 0 and source.may_be_result):
+            return True
+    return False
+
+
+def build() -> Routine:
+    as_step = cast_to(StepRecord)
+
+    def entry(record: Pointer, arrays: Pointer) -> int:
+        """A method of the array that holds a step's record. It takes the call's buffers as its arguments."""
+        step, team, part = as_step(array_data(record)), new_team(), _new_launch()
+        system = step.system
+        open_buffers(team.buffers, step, arrays, 1)
+        if _overlaps(step, team.buffers):
+            return invoke(system.make_int, OVERLAPS)
+        thread = invoke(system.release_gil)
+        team.lines, team.system = pointer_at(step.pool.lines), system
+        threads = invoke(step.pool.get_threads) & 0xFFFFFFFF if step.parallel_loop else 1
+        workers = min(threads, step.pool.most_workers)
+        phase = task = poll_at = 0
+        while phase < len(step.launches):
+            launch = step.launches[phase]
+            phases = _phases_within(step, phase, _STINT_CYCLES * workers)
+            if phases:
+                phase += phases
+            else:
+                tasks = max(_STINT_CYCLES // (launch.cycles // launch.tasks + 1), _STINT_TASKS) * workers
+                part[0], phases = launch, 1
+                part.first_task, part.tasks = task, min(tasks, launch.tasks - task, _MOST_COUNT)
+                task = (task + part.tasks) % launch.tasks
+                launch, phase = part, phase + (task == 0)
+            _run_stint(step, team, launch, phases, threads)
+            if phase < len(step.launches) and clock(system) >= poll_at:
+                invoke(system.take_gil, thread)
+                if invoke(system.check_signals) & 1:
+                    return 0
+                thread, poll_at = invoke(system.release_gil), clock(system) + _POLL_NS
+        invoke(system.take_gil, thread)
+        return invoke(system.make_int, FAULT * has_fault(step, team.buffers))
+
+    return routine(entry)

@@ -1,0 +1,1 @@
+"""Matrix products. Start in `tiled`, which has the parallel loop."""

@@ -1,0 +1,1 @@
+"""The register tile, which does the arithmetic of most convolutions, poolings and products."""

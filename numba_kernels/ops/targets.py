@@ -1,0 +1,27 @@
+"""The machine that calls are planned for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from numba_kernels.ops.prepared import steps
+from numba_kernels.runtime.host import host_target
+from shapes.target import Target
+
+_forced_target: Target | None = None
+
+
+def current_target() -> Target:
+    return _forced_target or host_target()
+
+
+@contextmanager
+def using(target: Target) -> Iterator[None]:
+    """Plan for another machine, in every thread. This is for tests and benchmarks."""
+    global _forced_target
+    previous, _forced_target = _forced_target, target
+    steps.clear()
+    try:
+        yield
+    finally:
+        _forced_target = previous
+        steps.clear()

@@ -1,0 +1,21 @@
+"""What graph passes may assume of an operator."""
+
+from enum import Flag, auto
+
+
+class Trait(Flag):
+    NONE = 0
+    ELEMENTWISE = auto()
+    """It takes any layout, and gives a blocked result if an operand is blocked."""
+    BINARY = auto()
+    """It takes an `activation`."""
+    ACTIVATION = auto()
+    """It can be the `activation` of another."""
+    EPILOGUE = auto()
+    """Its operands are x, weight, bias and residual, and it takes an `activation`."""
+    WINDOW = auto()
+    """It slides over an image, and can give either layout."""
+    REDUCTION = auto()
+    COPY = auto()
+    BFLOAT16 = auto()
+    """A graph may lower it to bfloat16."""

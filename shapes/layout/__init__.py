@@ -1,0 +1,1 @@
+"""Planning for copies that change the layout."""

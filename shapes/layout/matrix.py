@@ -1,0 +1,29 @@
+"""The copy of one matrix, from any strides to any strides, which other kernels call."""
+
+from dataclasses import dataclass
+
+from shapes.dtypes import bit_pattern
+from shapes.plan import Spec, spec
+
+PAIRS = spec("layout.pairs")
+"""Copies bfloat16, and joins rows 2k and 2k + 1 into row k of pairs."""
+
+
+@dataclass(frozen=True)
+class MatrixCopy:
+    """The four strides lead to the next row or column. Without `code` there is nothing to copy."""
+
+    code: Spec | None = None
+    source_row: int = 0
+    source_column: int = 0
+    target_row: int = 0
+    target_column: int = 1
+    row_unit: int = 1
+    """Each row of the target is filled with zeros to a multiple of this many columns."""
+
+
+def copier(source: str, target: str) -> Spec:
+    """The code that copies between these types."""
+    if source == target:
+        source = target = bit_pattern(source)
+    return spec("layout.matrix", source, target)

@@ -1,0 +1,129 @@
+"""Copies that change layout: to and from NCHW16c, and into the panels that a tile reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from shapes import options
+from shapes.axes import CopyAxis, Split, merged, turns
+from shapes.errors import ShapeError
+from shapes.integers import ceil_div, even_chunk
+from shapes.layout.matrix import PAIRS, MatrixCopy, copier
+from shapes.operands import CopyOperands
+from shapes.plan import Draft, Spec, spec
+from shapes.target import BLOCK
+from shapes.view import View
+
+LAYOUTS = ("NCHW", "NHWC")
+_TASK_ELEMENTS = 4096
+
+
+@dataclass(frozen=True)
+class ReorderJob:
+    """A task is a turn of `axes`, and copies one matrix. The last two count chunks of rows and of columns."""
+
+    axes: tuple[CopyAxis, ...]
+    rows: Split
+    columns: Split
+    copy: MatrixCopy
+
+
+def _panels_job(code: Spec, axes: Sequence[CopyAxis], across: CopyAxis, width: int) -> ReorderJob:
+    """Cut `across` into panels of `width` adjacent elements, `across.out` apart. Zeros fill the last."""
+    *outer, rows = merged(axes) or [CopyAxis()]
+    row_split = Split(rows.size, even_chunk(rows.size, max(_TASK_ELEMENTS // width, 8), 8))
+    panels = CopyAxis(ceil_div(across.size, width), x=across.x * width, out=across.out)
+    copy = MatrixCopy(code, source_row=rows.x, source_column=across.x, target_row=rows.out, row_unit=width)
+    return ReorderJob(
+        (*outer, rows.chunked(row_split.chunk), panels), row_split, Split(across.size, width), copy
+    )
+
+
+def _run(draft: Draft, job: ReorderJob, source: View, target: View) -> None:
+    cycles = target.storage().size * draft.target.costs.copied_element
+    draft.run(spec("layout.reorder"), job, CopyOperands(source, target), tasks=turns(job.axes), cycles=cycles)
+
+
+def _channels_and_pixels(source: View, target: View) -> tuple[CopyAxis, list[CopyAxis]]:
+    axes = list(map(CopyAxis, source.shape, source.strides, target.strides))
+    return axes.pop(1), axes
+
+
+def emit_to_blocked(draft: Draft, source: View, target: View) -> None:
+    channels, pixels = _channels_and_pixels(source, target)
+    _run(draft, _panels_job(copier(source.dtype, target.dtype), pixels, channels, BLOCK), source, target)
+
+
+def emit_from_blocked(draft: Draft, source: View, target: View) -> None:
+    across, axes = _channels_and_pixels(source, target)
+    *outer, pixels = merged(axes) or [CopyAxis()]
+    channels, split = (
+        Split(across.size, BLOCK),
+        Split(pixels.size, even_chunk(pixels.size, _TASK_ELEMENTS // BLOCK, 8)),
+    )
+    blocks, chunks = CopyAxis(channels.parts, x=across.x, out=BLOCK * across.out), pixels.chunked(split.chunk)
+    code = copier(source.dtype, target.dtype)
+    if across.out == 1:
+        copy = MatrixCopy(code, source_row=pixels.x, source_column=1, target_row=pixels.out)
+        job = ReorderJob((*outer, chunks, blocks), split, channels, copy)
+    else:
+        copy = MatrixCopy(
+            code, source_row=1, source_column=pixels.x, target_row=across.out, target_column=pixels.out
+        )
+        job = ReorderJob((*outer, blocks, chunks), channels, split, copy)
+    _run(draft, job, source, target)
+
+
+def blocked_copy(draft: Draft, source: View, dtype: str) -> View:
+    target = draft.temporary(source.shape, dtype, blocked=True)
+    emit_to_blocked(draft, source, target)
+    return target
+
+
+def plain(draft: Draft, view: View) -> View:
+    """`view` itself, or the NCHW array that a blocked one stands for."""
+    if not view.blocked:
+        return view
+    target = draft.temporary(view.shape, view.dtype)
+    emit_from_blocked(draft, view, target)
+    return target
+
+
+def channels_first(view: View, layout: str) -> View:
+    return view.permuted((0, 3, 1, 2)) if layout == "NHWC" and not view.blocked else view
+
+
+def pack_panels(draft: Draft, matrices: View, width: int, dtype: str, *, pairs: bool = False) -> View:
+    """(..., rows, columns) as (panels, ..., rows, width). With `pairs`, rows are interleaved two by two."""
+    *leading, rows, columns = matrices.shape
+    packed = View.dense((ceil_div(columns, width), *leading, rows + rows % 2 * pairs, width), dtype)
+    # One more row ends it, since the tile of a narrow group may start in mid-row.
+    packed = draft.temporary((packed.size + width,), dtype).restrided(packed.shape, packed.strides)
+    *axes, across = CopyAxis.over(matrices.shape, x=matrices)
+    axes = [replace(axis, out=stride) for axis, stride in zip(axes, packed.strides[1:-1], strict=True)]
+    code = PAIRS if pairs else copier(matrices.dtype, dtype)
+    _run(draft, _panels_job(code, axes, replace(across, out=packed.strides[0]), width), matrices, packed)
+    return packed
+
+
+def plan_to_blocked(draft: Draft, x: View, *, layout: object = "NCHW") -> None:
+    layout = options.choice(draft.op, "layout", layout, LAYOUTS)
+    draft.normalise(layout=layout)
+    if x.rank != 4:
+        mend = " For one image, pass x[None]." if x.rank == 3 else ""
+        raise ShapeError(f"{draft.op}: x must have 4 axes ({layout}), but has shape {x.shape}.{mend}")
+    x = channels_first(x, layout)
+    out = draft.result(x.shape, x.dtype, blocked=True)
+    if out.size:
+        emit_to_blocked(draft, plain(draft, x), out)
+        draft.choose("reorder", f"{layout} to blocks of {BLOCK} channels")
+
+
+def plan_from_blocked(draft: Draft, x: View, *, layout: object = "NCHW") -> None:
+    layout = options.choice(draft.op, "layout", layout, LAYOUTS)
+    draft.normalise(layout=layout)
+    if not x.blocked:
+        raise TypeError(f"{draft.op}: x must be a Blocked, not an array; make one with to_blocked.")
+    out = draft.result(tuple(x.shape["NCHW".index(letter)] for letter in layout), x.dtype)
+    if out.size:
+        emit_from_blocked(draft, x, channels_first(out, layout))
+        draft.choose("reorder", f"blocks of {BLOCK} channels to {layout}")

@@ -1,0 +1,1 @@
+"""Rules and planning for what moves data without arithmetic."""

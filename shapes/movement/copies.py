@@ -1,0 +1,73 @@
+"""The copies that graphs make in kernels: casts, joins, and ranges of a blocked array's channels."""
+
+from collections import defaultdict
+
+from shapes.elementwise.map import emit_copy
+from shapes.elementwise.rules import emit_clear_spare_lanes
+from shapes.movement import rules
+from shapes.movement.strided import piece_ranges, sliced
+from shapes.plan import Draft
+from shapes.target import BLOCK
+from shapes.view import View
+
+
+def plan_cast(draft: Draft, x: View, *, dtype: str) -> None:
+    out = draft.result(x.shape, dtype, blocked=x.blocked)
+    if walk := emit_copy(draft, x.storage(), out.storage()):
+        draft.choose(f"elementwise.{walk.kernel}", walk.reason)
+
+
+def _emit_channels(draft: Draft, source: View, first: int, target: View, place: int, count: int) -> None:
+    """Blocked to blocked. Runs of lanes that lie alike in their blocks are copied together."""
+    runs = defaultdict(list)
+    done = 0
+    while done < count:
+        (from_block, from_lane), (to_block, to_lane) = (
+            divmod(first + done, BLOCK),
+            divmod(place + done, BLOCK),
+        )
+        lanes = min(BLOCK - from_lane, BLOCK - to_lane, count - done)
+        runs[from_lane, to_lane, lanes].append((from_block, to_block))
+        done += lanes
+    for (*starts, lanes), blocks in runs.items():
+        shape = source.shape[0], len(blocks), *source.shape[2:], lanes
+        ends = zip((source, target), blocks[0], starts, strict=True)
+        emit_copy(
+            draft,
+            *(
+                view.restrided(shape, (*view.strides, 1), block * view.strides[1] + lane)
+                for view, block, lane in ends
+            ),
+        )
+
+
+def plan_channels(draft: Draft, x: View, *, channels: range) -> None:
+    out = draft.result((x.shape[0], len(channels), *x.shape[2:]), x.dtype, blocked=True)
+    _emit_channels(draft, x, channels.start, out, 0, len(channels))
+    emit_clear_spare_lanes(draft, out)
+    draft.choose("copy", "the channels do not start and end on a block, so their lanes move")
+
+
+def plan_concatenate(draft: Draft, *parts: View, axis: int) -> None:
+    """The parts have one type. They are all plain, or all blocked and joined along the channels."""
+    shape, axis = rules.concatenate([part.shape for part in parts], axis)
+    out = draft.result(shape, parts[0].dtype, blocked=parts[0].blocked)
+    places = piece_ranges(shape, axis, tuple(part.shape[axis] for part in parts))
+    for part, ranges in zip(parts, places, strict=True):
+        if out.blocked:
+            _emit_channels(draft, part, 0, out, ranges[1].start, part.shape[1])
+        elif place := sliced(out, ranges):
+            emit_copy(draft, part, place)
+    if out.blocked:
+        emit_clear_spare_lanes(draft, out)
+    draft.choose("copy", "each part is copied to its place")
+
+
+def plan_pad(draft: Draft, x: View, value: View, *, pads: tuple[tuple[int, int], ...]) -> None:
+    """`value` is one element of x's type, and no pad is negative."""
+    sides = list(zip(x.shape, pads, strict=True))
+    out = draft.result(tuple(before + size + after for size, (before, after) in sides), x.dtype)
+    emit_copy(draft, value.restrided((), ()), out)
+    if inside := sliced(out, tuple(range(before, before + size) for size, (before, _) in sides)):
+        emit_copy(draft, x, inside)
+    draft.choose("copy", "the result is filled, and x is copied into it")

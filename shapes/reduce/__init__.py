@@ -1,0 +1,1 @@
+"""Planning for reductions, and for the normalisations that revisit what they reduce."""

@@ -1,0 +1,89 @@
+"""Shapes, types and options of the reductions."""
+
+from math import prod
+
+from shapes import dtypes, options
+from shapes.broadcast import check_broadcasts_to, read_shape
+from shapes.elementwise.map import emit_copy
+from shapes.errors import ShapeError
+from shapes.layout.reorder import plain
+from shapes.plan import Draft
+from shapes.reduce.totals import emit_totals
+from shapes.target import BLOCK
+from shapes.view import Shape, View
+
+_REASONS = {
+    "inner": "the reduced axis is contiguous: vectors run along it, and their lanes are combined at the end",
+    "outer": "a kept axis is contiguous: each lane reduces its own column",
+    "strided": "no long axis is contiguous: columns are reduced element by element",
+}
+
+
+def _by_blocks(x: View, out: View) -> list[tuple[View, View]]:
+    """Plain views of a blocked x and of its result, with an axis of lanes: the whole blocks, and the rest."""
+    images, channels, *pixels = x.shape
+    (image_stride, stride, *pixel_strides), kept = out.strides, out.shape[1] > 1
+    whole, rest = divmod(channels, BLOCK)
+    pairs = []
+    for first, blocks, lanes in ((0, whole, BLOCK), (whole, 1, rest)):
+        source = x.restrided((images, blocks, *pixels, lanes), (*x.strides, 1), first * x.strides[1])
+        shape = out.shape[0], blocks if kept else 1, *out.shape[2:], lanes if kept else 1
+        strides = image_stride, BLOCK * stride, *pixel_strides, stride
+        pairs += [(source, out.restrided(shape, strides, first * BLOCK * stride))] * bool(blocks * lanes)
+    return pairs
+
+
+def reads_blocks(shape: Shape, reduced: Shape) -> bool:
+    """Whether a blocked array can be reduced as it lies. Spare lanes must not join a total."""
+    return 0 not in shape and (1 not in reduced or shape[1] % BLOCK == 0 or shape[1] < BLOCK)
+
+
+def _plan(draft: Draft, formula: str, x: View, reduced: Shape, shape: Shape, dtype: str) -> None:
+    """`shape` is x's, less some or all of the `reduced` axes, which are otherwise 1."""
+    count = prod(x.shape[axis] for axis in reduced)
+    if not count and formula in ("max", "min"):
+        empty = next(axis for axis in reduced if not x.shape[axis])
+        raise ShapeError(f"{draft.op}: axis {empty} of shape {x.shape} is empty, so it has no {formula}imum.")
+    out = draft.result(shape, dtype)
+    if not draft.needs_kernel:
+        return
+    strides = iter(stride for size, stride in zip(out.shape, out.strides, strict=True) if size != 1)
+    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
+    out = out.restrided(kept, tuple(0 if size == 1 else next(strides) for size in kept))
+    if count == 1:
+        emit_copy(draft, plain(draft, x), out)
+        return draft.choose("copy", "each output has one input")
+    if x.blocked and reads_blocks(x.shape, reduced):
+        pairs = _by_blocks(x, out)
+        draft.note("x is read in its blocks, with no reorder")
+    else:
+        pairs = [(plain(draft, x), out)]
+    formula, divisor = ("sum", count) if formula == "mean" else (formula, 1)
+    loop, *_ = [emit_totals(draft, formula, source, target, divisor) for source, target in pairs]
+    draft.choose(f"reduce.{loop}", _REASONS[loop])
+
+
+def reduced_dtype(formula: str, dtype: str) -> str:
+    if dtype in dtypes.FLOATS or formula in ("max", "min"):
+        return dtype
+    return "float64" if formula == "mean" else "uint64" if dtype in dtypes.UNSIGNED else "int64"
+
+
+def plan_reduce(
+    draft: Draft, x: View, *, formula: str, axis: object = None, keepdims: object = False
+) -> None:
+    everything = axis is None or (isinstance(axis, list) and not axis)
+    reduced = tuple(range(x.rank)) if everything else options.axis_indices(draft.op, axis, x.shape)
+    keep = options.flag(draft.op, "keepdims", keepdims)
+    draft.normalise(axis=tuple(sorted(reduced)), keepdims=keep)
+    shape = tuple(1 if i in reduced else size for i, size in enumerate(x.shape) if keep or i not in reduced)
+    _plan(draft, formula, x, reduced, shape, reduced_dtype(formula, x.dtype))
+
+
+def plan_sum_to_shape(draft: Draft, grad: View, *, shape: object) -> None:
+    shape = read_shape(draft.op, shape)
+    draft.normalise(shape=shape)
+    check_broadcasts_to(draft.op, "the target", shape, grad.shape, "grad")
+    padded = (1,) * (grad.rank - len(shape)) + shape
+    reduced = tuple(axis for axis, size in enumerate(padded) if size != grad.shape[axis])
+    _plan(draft, "sum", grad, reduced, shape, reduced_dtype("sum", grad.dtype))

@@ -1,0 +1,1 @@
+"""Planning for the register tile, which convolution, pooling and matmul share."""

@@ -1,0 +1,132 @@
+"""The variants of the register tile, which BLIS would call the micro-kernel."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from shapes.costs import Costs
+from shapes.integers import ceil_div
+from shapes.plan import Spec, spec
+from shapes.target import BLOCK, Target, Tile
+from shapes.tile.epilogue import EpilogueTypes, TileEpilogue
+
+DOT_COLUMNS = 4
+LONG_WINDOW = 256
+Product = Literal["outer", "pairs", "grouped", "scaled", "dot", "max", "sum"]
+
+
+@dataclass(frozen=True)
+class TileKind:
+    """One variant of the tile. At each position of the depth, `product` combines `a` of each row with `b`:
+
+    outer    a is one value, b is vectors
+    pairs    the same, on pairs of bfloat16
+    grouped  `share` lanes at a time have one value of a, the next lanes the value `hop` on; b is a vector
+    scaled   a is a vector, b is one value
+    dot      both are vectors along the depth, and their lanes are summed at the end
+    max, sum a is a vector, and there is no b
+    """
+
+    product: Product
+    shape: Tile
+    a: str
+    b: str
+    types: EpilogueTypes
+    register_lanes: int
+    share: int = 1
+    hop: int = 1
+    banks: bool = False
+    """Set each line's sum aside before the next, so that the sum of a large window does not drift."""
+    unrolled: bool = False
+    """Bursts are unrolled whole. It needs b packed to its own width, whole vectors and simple addends."""
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its depth can run in bursts."""
+        return self.product in ("outer", "pairs")
+
+    @property
+    def sums(self) -> str:
+        return self.types.sums
+
+    @property
+    def columns(self) -> int:
+        return self.shape.vectors if self.product == "dot" else self.shape.columns
+
+    @property
+    def spec(self) -> Spec:
+        return spec("tile.body", self)
+
+    def for_last_pass(self, columns: int) -> "TileKind":
+        """The narrowest variant that covers what whole passes leave of `columns`."""
+        rest = columns % self.columns or self.columns
+        if self.product == "dot":
+            return replace(self, shape=replace(self.shape, vectors=rest))
+        if self.product == "outer" and self.register_lanes <= BLOCK // 2 >= rest:
+            return replace(self, shape=Tile(self.shape.rows, 1, BLOCK // 2))
+        return replace(self, shape=replace(self.shape, vectors=ceil_div(rest, self.shape.lanes)))
+
+    def covered(self, columns: int) -> int:
+        """The columns that are computed to get `columns`."""
+        return (columns - 1) // self.columns * self.columns + self.for_last_pass(columns).columns
+
+    def rows_cost(self, rows: int, costs: Costs) -> float:
+        """What a strip of `rows` costs, in rows of a full tile."""
+        tiles = ceil_div(rows, self.shape.rows)
+        return (
+            max(rows, tiles * min(costs.shortest_tile_rows, self.shape.rows)) + costs.tile_start_rows * tiles
+        )
+
+    def __str__(self) -> str:
+        return f"{self.shape}, {'unrolled ' * self.unrolled}{self.product}, {self.sums} sums"
+
+
+def outer_tile(target: Target, types: EpilogueTypes, vectors: int = 0) -> TileKind:
+    sums, shape = types.sums, target.tile_for(types.sums)
+    shape = replace(shape, vectors=vectors or shape.vectors)
+    return TileKind("outer", shape, a=sums, b=sums, types=types, register_lanes=target.register_lanes(sums))
+
+
+def lanewise_tile(target: Target, product: Product, a: str, types: EpilogueTypes, taps: int = 0) -> TileKind:
+    banks = product == "sum" and taps > LONG_WINDOW
+    return replace(outer_tile(target, types, 1), product=product, a=a, banks=banks)
+
+
+def dot_tile(target: Target, types: EpilogueTypes, *, a: str, b: str, rows: int, columns: int) -> TileKind:
+    """As many accumulators as the target's tile has, shaped for a result of `rows` by `columns`."""
+    lanes = target.register_lanes(types.sums)
+    registers = max(target.tile.rows * target.tile.columns // target.register_lanes("float32"), DOT_COLUMNS)
+    vectors = min(columns, DOT_COLUMNS)
+    height = min(registers // vectors, target.tile.rows, 1 if rows == 1 else 6)
+    return TileKind("dot", Tile(height, vectors, lanes), a=a, b=b, types=types, register_lanes=lanes)
+
+
+@dataclass(frozen=True)
+class Passes:
+    """The columns of a result are covered in passes, each as wide as a tile."""
+
+    columns: int
+    tile_rows: int
+    tile: Spec
+    last_tile: Spec
+
+    def __str__(self) -> str:
+        first, last = (tile.arguments[0] for tile in (self.tile, self.last_tile))
+        return f"tile: {first}" + f"; in the last pass {last}" * (first != last)
+
+
+def passes_over(
+    kind: TileKind, columns: int, epilogue: TileEpilogue, *, burst_stride: int | None, ragged: bool = False
+) -> Passes:
+    """Chooses the tiles for that many columns.
+
+    `burst_stride` is that of b along the depth, or None if there are no bursts. With `ragged`, any pass
+    may be narrower than its tile.
+    """
+
+    def best(tile: TileKind, is_filled: bool) -> Spec:
+        packed = burst_stride in (None, tile.columns)
+        unrolled = tile.is_dense and packed and is_filled and not ragged and epilogue.has_simple_addends
+        return replace(tile, unrolled=unrolled).spec
+
+    last = best(kind.for_last_pass(columns), kind.covered(columns) == columns)
+    return Passes(kind.columns, kind.shape.rows, best(kind, True) if columns > kind.columns else last, last)
