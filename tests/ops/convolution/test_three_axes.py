@@ -1,4 +1,4 @@
-"""The planner and the direct kernel treat each axis alike, so they take volumes, which no function offers yet."""
+"""The planner and the direct kernel treat each axis alike, so they take volumes too."""
 
 from itertools import product
 
