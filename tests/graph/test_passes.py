@@ -279,7 +279,7 @@ def gelu_tanh(x, cubic=0.044715, linear=None):
     [
         (lambda x: nk.sigmoid(y := x @ MATRIX) * y, "matmul"),
         (lambda x: gelu_tanh(x @ MATRIX + VECTOR), "matmul"),
-        (lambda x: gelu_tanh(x * x * 3), "multiply multiply gelu_tanh"),
+        (lambda x: gelu_tanh(nk.softmax(x)), "softmax gelu_tanh"),
         (lambda x: nk.sigmoid(x) * (x + 1), "sigmoid add multiply"),
         (lambda x: nk.multiply(x, nk.sigmoid(x), activation="relu"), "sigmoid multiply"),
         (lambda x: nk.sigmoid(x) * x * 1.000001, "silu multiply"),
