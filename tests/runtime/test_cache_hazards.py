@@ -59,12 +59,12 @@ def test_the_disk_is_full(tmp_path):
     assert not list(tmp_path.rglob("nk_*"))
 
 
-def copy_of_the_package(folder, **edits):
-    """`edits` gives (old, new) for modules of `numba_kernels.kernels`."""
+def copy_of_the_package(folder, *edits):
+    """Each edit is a file, a text in it, and what replaces that."""
     for package in ("numba_kernels", "shapes"):
         shutil.copytree(ROOT / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
-    for module, (old, new) in edits.items():
-        path = folder / f"numba_kernels/kernels/{module}.py"
+    for file, old, new in edits:
+        path = folder / file
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
     return folder
@@ -81,27 +81,26 @@ def three_plus_three(location, cache):
     return run_python(script, NUMBA_CACHE_DIR=cache)
 
 
-ADD_MULTIPLIES = '"add": operator.add', '"add": operator.mul'
+ADD_MULTIPLIES = "shapes/elementwise/primitives.py", "a, b: a + b", "a, b: a * b"
 
 
 def test_an_upgrade_never_runs_the_old_code(tmp_path, warm_cache):
-    assert (
-        three_plus_three(copy_of_the_package(tmp_path / "new", formulas=ADD_MULTIPLIES), warm_cache) == "9.0"
-    )
+    assert three_plus_three(copy_of_the_package(tmp_path / "new", ADD_MULTIPLIES), warm_cache) == "9.0"
     assert compilations_for_add(warm_cache) == 0
 
 
 def test_nor_does_the_upgrade_of_a_zip(tmp_path):
-    for edits, expected in (({}, "6.0"), ({"formulas": ADD_MULTIPLIES}, "9.0")):
+    for edits, expected in (([], "6.0"), ([ADD_MULTIPLIES], "9.0")):
         archive = shutil.make_archive(
-            tmp_path / expected, "zip", copy_of_the_package(tmp_path / expected, **edits)
+            tmp_path / expected, "zip", copy_of_the_package(tmp_path / expected, *edits)
         )
         assert three_plus_three(archive, tmp_path / "cache") == expected
 
 
 def test_a_users_cached_function_compiles_again_after_an_upgrade(tmp_path, warm_cache):
     (tmp_path / "users.py").write_text("import numba\n@numba.njit(cache=True)\ndef call(f, x, y): f(x, y)")
-    upgraded = copy_of_the_package(tmp_path / "new", from_njit=("= range(6)", "= range(0, 6)"))
+    edit = "numba_kernels/kernels/launch/from_njit.py", "= range(6)", "= range(0, 6)"
+    upgraded = copy_of_the_package(tmp_path / "new", edit)
 
     def cache_hits(package):
         script = f"""

@@ -20,6 +20,8 @@ def test_the_first_bad_index_is_named_and_the_next_call_is_clean(index, scattere
     if scattered:
         scatter_tasks(monkeypatch)
     with using(current_target()):
-        with pytest.raises(IndexError, match=rf"^\{{0\}}: index {index} is out of range for an axis of size 5"):
+        with pytest.raises(
+            IndexError, match=rf"^\{{0\}}: index {index} is out of range for an axis of size 5"
+        ):
             entry("gather", TABLE, bad, axis=0, label="{0}")
         assert_same(entry("gather", TABLE, good, axis=0, label="{0}"), TABLE[good])
