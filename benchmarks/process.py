@@ -28,9 +28,12 @@ class Process:
     def turn(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._signal(signal.SIGCONT)
         try:
-            return self._pool.submit(function, *arguments).result()
+            result = self._pool.submit(function, *arguments).result()
         finally:
             self._signal(signal.SIGSTOP)
+        # Its threads spin on until the signal is taken, which can be a scheduler tick later.
+        os.waitpid(self._pid, os.WUNTRACED)
+        return result
 
     def close(self) -> None:
         self._signal(signal.SIGCONT)

@@ -76,7 +76,7 @@ class Contestant:
 
     def _receive(self) -> tuple[int, str] | float:
         try:
-            return self._connection.recv()
+            answer = self._connection.recv()
         except (EOFError, OSError):
             if self._process.wait() in (
                 pytest.ExitCode.OK,
@@ -87,8 +87,14 @@ class Contestant:
             self._log.seek(0)
             output = self._log.read().decode(errors="replace")
             pytest.exit(f"pytest ended early in {self.tree.name}:\n{output}", pytest.ExitCode.INTERNAL_ERROR)
-        finally:
-            self._process.send_signal(signal.SIGSTOP)
+        self._suspend()
+        return answer
+
+    def _suspend(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+        if self._process.returncode is None:
+            # Its threads spin on until the signal is taken, which can be a scheduler tick later.
+            os.waitpid(self._process.pid, os.WUNTRACED)
 
     def _send(self, core: int | None) -> None:
         self._process.send_signal(signal.SIGCONT)
