@@ -46,6 +46,12 @@ def test_a_rare_stall_changes_nothing():
     assert {loop.call(MS // 10, lambda workers, i=i: TICK * (i % 500 == 0)) for i in range(5000)} == {2}
 
 
+def test_threads_that_have_saved_time_outlast_a_few_stalls_in_a_row():
+    loop = Loop(2)
+    loop.against_serial(MS, lambda workers: 0, calls=100)
+    assert [loop.call(MS // 10, lambda workers: TICK) for _ in range(6)] == [2] * 5 + [1]
+
+
 def test_one_busy_core_of_many_leaves_most_threads_working():
     assert Loop(16).against_serial(MS, lambda workers: TICK * (workers == 16), calls=20_000) < 0.1
 

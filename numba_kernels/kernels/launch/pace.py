@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from numba_kernels.runtime.compiler import helper
 
 _MILLISECOND = 1_000_000
-_MOST_CREDIT_NS = 10 * _MILLISECOND
-"""A lone stall on an idle machine changes nothing."""
+_MOST_CREDIT_NS = 32 * _MILLISECOND
+"""Threads that have been saving time outlast a few stalls in a row, as an idle virtual machine has."""
+_MOST_UNEARNED_NS = 10 * _MILLISECOND
+"""What time alone brings the account up to: a lone stall changes nothing."""
 _INCOME = 32
 """The account earns this fraction of all time, which is what finding out that stalls go on may cost."""
 _MOST_DEBT_NS = 16 * _MILLISECOND
@@ -48,7 +50,8 @@ def revised(estimate_ns: int, reading_ns: int) -> int:
 @helper
 def allowed_workers(pace: Pace, now: int, serial_ns: int, workers: int) -> int:
     """For a call that would take `serial_ns` on one thread."""
-    pace.credit_ns = min(pace.credit_ns + (now - pace.credited_at) // _INCOME, _MOST_CREDIT_NS)
+    with_income = min(pace.credit_ns + (now - pace.credited_at) // _INCOME, _MOST_UNEARNED_NS)
+    pace.credit_ns = max(pace.credit_ns, with_income)
     pace.credited_at = now
     if pace.credit_ns >= _FRESH_CREDIT_NS:
         pace.shortest_ns = 0
