@@ -20,6 +20,7 @@ Bound: TypeAlias = dict[str, object]
 """What each name in a pattern stands for."""
 Producer = Callable[[Value], Node | None]
 Term: TypeAlias = "Pattern | float"
+_PRODUCTS = "multiply", "divide"
 _DEEPEST_PRODUCT = 4
 
 
@@ -47,6 +48,10 @@ class Pattern:
     def needs(self) -> set[str]:
         """Operators without which a graph cannot hold it."""
         return set()
+
+    def could_end_in(self, node: Node) -> bool:
+        """Judging by its operator alone."""
+        return True
 
     def __add__(self, other: Term) -> "Pattern":
         return Made(lambda node: node.op == "add", (self, _pattern(other)), commutes=True)
@@ -100,7 +105,7 @@ class Named(Pattern):
 
 @dataclass(frozen=True)
 class Made(Pattern):
-    """The output of a node that passes the test, and whose first operands fit `operands`."""
+    """The output of a node whose operator passes the test, and whose first operands fit `operands`."""
 
     test: Callable[[Node], bool]
     operands: tuple[Pattern, ...] = ()
@@ -113,6 +118,9 @@ class Made(Pattern):
 
     def needs(self) -> set[str]:
         return {self.op}.union(*(pattern.needs() for pattern in self.operands)) - {""}
+
+    def could_end_in(self, node: Node) -> bool:
+        return self.test(node)
 
     def matches(self, producer: Producer, value: Value, bound: Bound) -> Iterator[Bound]:
         if not ((node := producer(value)) and self.test(node)):
@@ -142,7 +150,7 @@ def _factorings(producer: Producer, value: Value, most: int, depth: int) -> Iter
     if (number := scalar_of(value)) is not None:
         yield number, ()
     node = producer(value)
-    if not (depth and node and node.op in ("multiply", "divide")):
+    if not (depth and node and node.op in _PRODUCTS):
         return
     left, right = node.operands
     for first, factors in _factorings(producer, left, most, depth - 1):
@@ -162,6 +170,9 @@ class Product(Pattern):
 
     def needs(self) -> set[str]:
         return set().union(*(pattern.needs() for pattern, _ in self.factors))
+
+    def could_end_in(self, node: Node) -> bool:
+        return node.op in _PRODUCTS
 
     def matches(self, producer: Producer, value: Value, bound: Bound) -> Iterator[Bound]:
         powers = [power for _, power in self.factors]
@@ -197,14 +208,18 @@ def apply_fusions(graph: Graph, fusions: Sequence[Fusion]) -> None:
     """At each node, the first that matches and does not decline."""
     present = {node.op for node in graph.nodes}
     possible = [(f, pattern) for f in fusions for pattern in f.patterns if pattern.needs() <= present]
+    by_op: dict[str, list[tuple[Fusion, Pattern]]] = {}
 
     def fuse(editor: Editor, root: Node) -> Node | None:
+        if root.op not in by_op:
+            by_op[root.op] = [(f, pattern) for f, pattern in possible if pattern.could_end_in(root)]
+
         def producer(value: Value) -> Node | None:
             if value is root.output:
                 return root
             return None if (node := editor.producer(value)) and _is_activated(node) else node
 
-        for fusion, pattern in possible if root.operator else ():
+        for fusion, pattern in by_op[root.op]:
             if _is_activated(root) and "root" not in fusion.parameters:
                 continue
             for bound in pattern.matches(producer, root.output, {"root": root, "editor": editor}):

@@ -35,10 +35,14 @@ class Editor:
     def add(self, node: Node) -> Value:
         """Puts a node before the one that the rule is looking at, and returns its output."""
         self._uses.update(node.operands)
-        self._kept[node] = None
         self._just_added.append(node)
-        self._producers.update(dict.fromkeys(node.outputs, node))
+        self._keep(node)
         return node.output
+
+    def _keep(self, node: Node) -> None:
+        self._kept[node] = None
+        for value in node.outputs:
+            self._producers[value] = node
 
     def _drop_if_unused(self, node: Node | None) -> list[Value]:
         """Returns the values that have lost a use."""
@@ -67,13 +71,8 @@ class Editor:
             del self._replacements[value], self._unreplaced_uses[value]
         return new
 
-    def _visit(self, node: Node, rule: Rule) -> None:
-        if any(value in self._replacements for value in node.inputs):
-            node = replace(node, inputs=tuple(value and self._replaced(value) for value in node.inputs))
-        outcome = rule(self, node)
-        if outcome is None:
-            self.add(node)
-        elif isinstance(outcome, Node):
+    def _substitute(self, node: Node, outcome: Node | Sequence[Value]) -> None:
+        if isinstance(outcome, Node):
             self._uses.update(outcome.operands)
             self._waiting.appendleft(replace(outcome, outputs=node.outputs))
         else:
@@ -82,6 +81,14 @@ class Editor:
                     self._replacements[old], self._unreplaced_uses[old] = new, count
                     self._uses[new] += count
         self._release(node.operands)
+
+    def _visit(self, node: Node, rule: Rule) -> None:
+        if not self._replacements.keys().isdisjoint(node.inputs):
+            node = replace(node, inputs=tuple(value and self._replaced(value) for value in node.inputs))
+        if (outcome := rule(self, node)) is None:
+            self._keep(node)
+        else:
+            self._substitute(node, outcome)
         while self._just_added:
             self._release(self._drop_if_unused(self._just_added.pop()))
 
