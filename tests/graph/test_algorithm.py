@@ -88,6 +88,8 @@ def test_weights_that_count_or_average_stay_direct_even_when_scaled(weight):
         (lambda y: apply("greater", nk.max_pool2d(y * 0.5, 2)[0].T, 0), "comparison"),
         (lambda y: apply("less", 0.5, nk.sigmoid(y)), "comparison"),
         (lambda y: apply("where", y, 1, 2), "comparison"),
+        (lambda y: apply("argmax", nk.softmax(y, 1), axis=1), "comparison"),
+        (lambda y: apply("argmin", y, axis=1), "comparison"),
         (lambda y: apply("floor", nk.concatenate([y, y])), "rounding"),
         (lambda y: apply("ceil", nk.matmul(MASK, MASK, residual=y)), "rounding"),
         (lambda y: apply("cast", y, dtype="bool"), "rounding"),

@@ -1,6 +1,6 @@
 """Keeps a convolution direct where Winograd's rounding would show.
 
-Winograd gives 1e-6 where the sum is exactly 0, and 8.999999 for 9. Most steps do not care. A comparison or a
+Winograd gives 1e-6 where the sum is exactly 0, and 8.999999 for 9. Most nodes do not care. A comparison or a
 rounding turns that into another answer, and a root, a logarithm or a division into a NaN or a huge error.
 """
 
@@ -32,9 +32,11 @@ def _is_polynomial(exponent: Value) -> bool:
 
 
 def _magnified(node: Node, signs: Signs) -> tuple[list[Value], str]:
-    """The operands in which a node turns a tiny error into a large one, and what kind of step it is."""
+    """The operands in which a node turns a tiny error into a large one, and what kind of node it is."""
     if node.op == "cast" and node.output.type_name not in FLOATS:
         return node.operands, "a rounding"
+    if node.op in ("argmax", "argmin"):
+        return node.operands, "a comparison"
     if not ((primitive := PRIMITIVES.get(node.op)) and (magnifies := primitive.magnifies)):
         return [], ""
     if node.op == "power" and _is_polynomial(node.operands[1]):
