@@ -40,21 +40,22 @@ def plan_gather(draft: Draft, x: View, indices: View, *, axis: int, label: str =
     if indices.dtype not in dtypes.SIGNED:
         raise TypeError(f"{draft.op}: indices must be signed integers, not {indices.dtype}.")
     out = draft.result(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
-    if not draft.needs_kernel:
+    if draft.only_result or not indices.size:
         return
-    inner = prod(x.shape[axis + 1 :])
+    # With an empty result the indices are still checked, once.
+    outer, inner = (prod(x.shape[:axis]), prod(x.shape[axis + 1 :])) if out.size else (1, 0)
     job = GatherJob(
-        x.shape[axis], inner, Split(indices.size, even_chunk(indices.size, _TASK_ELEMENTS // inner))
+        x.shape[axis], inner, Split(indices.size, even_chunk(indices.size, _TASK_ELEMENTS // max(inner, 1)))
     )
     x, indices = contiguous(draft, x, x.dtype), contiguous(draft, indices, "int64")
     costs = draft.target.costs
-    with written(draft, out, directly=out.is_contiguous) as target:
+    with written(draft, out, directly=out.is_contiguous) as destination:
         draft.run(
             spec("movement.gather", dtypes.bit_pattern(x.dtype)),
             job,
-            GatherOperands(x=x, indices=indices, out=target),
-            tasks=prod(x.shape[:axis]) * job.indices.parts,
-            cycles=out.size * (costs.gathered_element + costs.gathered_index / inner),
+            GatherOperands(x=x, indices=indices, out=destination),
+            tasks=outer * job.indices.parts,
+            cycles=out.size * costs.gathered_element + outer * indices.size * costs.gathered_index,
             fault=Fault(IndexError, f"{label}: index ", f" is out of range for an axis of size {job.size}."),
         )
     draft.choose("gather", f"each index copies a run of {inner} elements")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from numba_kernels.ops.targets import current_target, using
+from tests.onnx.models import int64, load, node, ops, port
 from tests.support.checks import assert_same
 from tests.support.tasks import scatter_tasks
 from tests.support.unlisted import entry
@@ -25,3 +26,19 @@ def test_the_first_bad_index_is_named_and_the_next_call_is_clean(index, scattere
         ):
             entry("gather", TABLE, bad, axis=0, label="{0}")
         assert_same(entry("gather", TABLE, good, axis=0, label="{0}"), TABLE[good])
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((5, 0), 0), ((0, 5), 1), ((0, 5, 3), 1)])
+def test_indices_are_checked_for_an_empty_result(shape, axis):
+    x = np.zeros(shape, np.float32)
+    model = load([node("Gather", "x,i", axis=axis)], [port("x", shape), port("i", (2,), np.int64)])
+    assert_same(model(x, int64(4, -5)), np.take(x, [4, -5], axis))
+    with pytest.raises(ValueError, match="index 7 is out of range"):
+        model(x, int64(0, 7))
+
+
+def test_twins_run_once():
+    nodes = [node("Gather", "x,i", "a"), node("Gather", "x,i", "b"), node("Add", "a,b")]
+    model = load(nodes, [port("x", TABLE.shape), port("i", (2,), np.int64)])
+    assert ops(model, TABLE, int64(1, 3)) == ["gather", "add"]
+    assert_same(model(TABLE, int64(1, 3)), 2 * TABLE[[1, 3]])
