@@ -84,7 +84,8 @@ class Node:
         return self.options.get("activation", X)
 
     def with_input(self, position: int, value: Value) -> "Node":
-        return replace(self, inputs=(*self.inputs[:position], value, *self.inputs[position + 1 :]))
+        absent = (None,) * (position - len(self.inputs))
+        return replace(self, inputs=(*self.inputs[:position], *absent, value, *self.inputs[position + 1 :]))
 
     def with_options(self, **options: object) -> "Node":
         return replace(self, options={**self.options, **options})

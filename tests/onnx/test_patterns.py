@@ -133,3 +133,22 @@ def test_what_pytorch_exports(op, exporter, tmp_path):
         model = nk.load_onnx(tmp_path / "model.onnx")
         assert ops(model, x.numpy()) == [op], module
         assert_allclose(model(x.numpy()), module(x).numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("axis", "scale_shape", "fused"), [(-1, (8,), True), (1, (3, 1), True), (-1, (3, 8), False)]
+)
+def test_rms_normalization(axis, scale_shape, fused):
+    x, scale = pattern(2, 3, 8), pattern(*scale_shape)
+    model = load([node("RMSNormalization", "x,s", axis=axis, epsilon=0.25)], x.shape, opset=23, s=scale)
+    mean_square = np.mean(np.float64(x) ** 2, tuple(range(axis % 3, 3)), keepdims=True)
+    np.testing.assert_allclose(model(x), x / np.sqrt(mean_square + 0.25) * scale, rtol=1e-6)
+    assert ops(model, x) == ["rms_norm"] + ["multiply"] * (not fused)
+
+
+def test_a_bias_after_a_norm_that_has_no_weight():
+    x, bias = pattern(3, 8), pattern(8)
+    nodes = [node("RMSNormalization", "x,s", "n"), node("Add", "n,b")]
+    model = load(nodes, x.shape, opset=23, s=np.float32(1), b=bias)
+    expected = x / np.sqrt(np.mean(np.float64(x) ** 2, -1, keepdims=True) + 1e-5) + bias
+    np.testing.assert_allclose(model(x), expected, atol=1e-6)

@@ -104,6 +104,15 @@ def layer_normalization(
     return y, mean, _inverse_deviation(average(elementwise("multiply", deviation, deviation)), epsilon)
 
 
+@converts("RMSNormalization")
+def rms_normalization(
+    x: Tensor, scale: Tensor, /, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Literal[1] = 1
+) -> Tensor:
+    """The result has the type of the scale, which a graph fuses into the kernel where it can."""
+    normalised = apply("rms_norm", x, axis=axis, eps=epsilon)
+    return elementwise("multiply", cast(normalised, scale.dtype), scale)
+
+
 @converts("BatchNormalization")
 def batch_normalization(
     x: Tensor,
