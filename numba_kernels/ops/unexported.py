@@ -25,11 +25,14 @@ Operator("argmin", plan_position, arrays, {"of": "min"})
 
 
 def _operator_for(primitive: Primitive) -> Operator:
-    name = primitive.name
+    name, traits = (
+        primitive.name,
+        Trait.ELEMENTWISE | (Trait.BFLOAT16 if primitive.in_bfloat16 else Trait.NONE),
+    )
     if primitive.is_activation:
-        traits = Trait.ELEMENTWISE | Trait.ACTIVATION
-        return Operator(name, plan_activation, arrays, {"activation": call(name, X)}, traits=traits)
-    return Operator(name, plan_primitive, arrays, {"primitive": name}, traits=Trait.ELEMENTWISE)
+        fixed = {"activation": call(name, X)}
+        return Operator(name, plan_activation, arrays, fixed, traits=traits | Trait.ACTIVATION)
+    return Operator(name, plan_primitive, arrays, {"primitive": name}, traits=traits)
 
 
 for _primitive in PRIMITIVES.values():

@@ -22,10 +22,14 @@ class Expression:
         return call("multiply", self, other)
 
     def parts(self) -> Iterator["Expression"]:
-        """Itself, and everything in it."""
-        yield self
-        for argument in self.arguments if isinstance(self, Call) else ():
-            yield from argument.parts()
+        """Itself, and everything in it. A part that is shared comes once."""
+        seen, pending = {id(self)}, [self]
+        while pending:
+            yield (part := pending.pop())
+            for argument in part.arguments if isinstance(part, Call) else ():
+                if id(argument) not in seen:
+                    seen.add(id(argument))
+                    pending.append(argument)
 
     def rebuilt(self, change: Callable[["Expression"], "Expression"]) -> "Expression":
         """With `change` applied to each part, innermost first. Parts that were shared stay so."""

@@ -33,6 +33,8 @@ class Primitive:
     """A long chain of instructions, each of which waits for the last. Its loop takes two vectors at once."""
     is_activation: bool = False
     """It makes a float of one operand, and a graph may fuse it into the node before it."""
+    in_bfloat16: bool = False
+    """Whether a graph may store its operands and result as bfloat16."""
     onnx: tuple[str, ...] = ()
     """The ONNX operators that are just this, with no attributes."""
     magnifies: Magnifies | None = None
@@ -50,7 +52,10 @@ class Primitive:
 
 
 def _activation(name: str, formula: Callable[..., object], *onnx: str, is_long: bool = True) -> Primitive:
-    return Primitive(name, formula, "float", cycles=1.5, is_long=is_long, is_activation=True, onnx=onnx)
+    """The entry for any function of one float that is worth fusing into a convolution or a product."""
+    return Primitive(
+        name, formula, "float", cycles=1.5, is_long=is_long, is_activation=True, in_bfloat16=True, onnx=onnx
+    )
 
 
 def _test(name: str, formula: Callable[..., object], onnx: str) -> Primitive:
@@ -130,9 +135,9 @@ _TABLE = (
         ),
         "float",
     ),
-    replace(_activation("exp", lambda simd, x: simd.exp(x), "Exp"), positive="always"),
+    replace(_activation("exp", lambda simd, x: simd.exp(x), "Exp"), positive="always", in_bfloat16=False),
     replace(_activation("sigmoid", lambda simd, x: simd.sigmoid(x), "Sigmoid"), positive="always"),
-    _activation("erf", lambda simd, x: simd.erf(x), "Erf"),
+    replace(_activation("erf", lambda simd, x: simd.erf(x), "Erf"), in_bfloat16=False),
     _activation("tanh", lambda simd, x: simd.tanh(x), "Tanh"),
     _activation("gelu", lambda simd, x: x * simd.normal_cdf(x)),
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
