@@ -53,6 +53,10 @@ class Costs:
     product_part: float = 150
     panel_element: float = 0.3
 
+    # Thin products.
+    streamed_products_per_cycle: float = 5
+    tiny_products_per_cycle: float = 3
+
     # Convolution.
     reordered_element: float = 0.45
     packed_weight: float = 0.9
@@ -63,6 +67,9 @@ class Costs:
     depthwise_box: float = 100
     planar_unaligned_slowdown: float = 1.9
     planar_vector: float = 6
+    planar_staged_element: float = 0.15
+    planar_gathered_element: float = 1.2
+    planar_scattered_element: float = 1.5
     planar_staged_row: float = 25
     planar_filter: float = 100
     winograd_input: float = 7

@@ -19,14 +19,14 @@ _MOST_INLINED = 2**19
 class FlatNode:
     name: str
     """Such as "node 'conv1'", or "node 3 in function 'Block'"."""
-    domain: str
     op_type: str
-    overload: str
-    opset: int
-    """The version of the default domain in the model or function that holds the node."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, AttributeProto]
+    domain: str = ""
+    overload: str = ""
+    opset: int = 1
+    """The version of the default domain in the model or function that holds the node."""
 
     @property
     def label(self) -> str:
@@ -50,8 +50,16 @@ def _read_nodes(nodes: Iterable[NodeProto], opset: int, place: str) -> Iterator[
         name, attributes = f"node {node.name or number!r}{place}", {a.name: a for a in node.attribute}
         if len(attributes) < len(node.attribute):
             raise ValueError(f"load_onnx: {node.op_type} {name} has two attributes of one name.")
-        names = tuple(node.input), tuple(node.output)
-        yield FlatNode(name, _domain(node.domain), node.op_type, node.overload, opset, *names, attributes)
+        yield FlatNode(
+            name,
+            node.op_type,
+            inputs=tuple(node.input),
+            outputs=tuple(node.output),
+            attributes=attributes,
+            domain=_domain(node.domain),
+            overload=node.overload,
+            opset=opset,
+        )
 
 
 class _Inliner:
@@ -108,7 +116,9 @@ class _Inliner:
         for formal, actual in zip(function.output, call.outputs, strict=False):
             if actual and formal in outer:
                 # An input that is returned, or a value that is returned twice.
-                copies.append(FlatNode(call.name, "", "Identity", "", 1, (outer[formal],), (actual,), {}))
+                copies.append(
+                    FlatNode(call.name, "Identity", inputs=(outer[formal],), outputs=(actual,), attributes={})
+                )
             elif actual:
                 outer[formal] = actual
 

@@ -143,7 +143,15 @@ class Binder:
         inputs, opset = _trimmed(flat.inputs), flat.opset
         try:
             attributes = {n: self._attribute_value(flat.op_type, n, a) for n, a in flat.attributes.items()}
-            node = BoundNode(flat.label, flat.op_type, opset, converter, inputs, outputs, attributes)
+            node = BoundNode(
+                flat.label,
+                flat.op_type,
+                opset,
+                converter,
+                inputs=inputs,
+                outputs=outputs,
+                attributes=attributes,
+            )
             if not (problems := self._problems(node)):
                 converter.signature.bind(*inputs, **attributes, **dict.fromkeys(converter.supplied))
         except (TypeError, ValueError) as error:

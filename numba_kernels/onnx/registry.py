@@ -54,7 +54,16 @@ def converts(
     result_type: Callable[..., np.dtype] | None = None,
 ) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        CONVERTERS[op_type].append(Converter(function, since, outputs, fixed, reads, refuses, result_type))
+        converter = Converter(
+            function,
+            since,
+            most_outputs=outputs,
+            fixed=fixed,
+            reads=reads,
+            refuses=refuses,
+            result_type=result_type,
+        )
+        CONVERTERS[op_type].append(converter)
         return function
 
     return register

@@ -127,14 +127,14 @@ class Operator:
         for operand in operands:
             if isinstance(operand, Deferred):
                 return operand.take_over(self, operands, out, options)
-        operands, target = self.take_in(self.name, *operands), clean_out(self.name, out)
-        if isinstance(target, ndarray) and (
-            not intake.has_whole_strides(target) or may_overlap_itself(target)
+        operands, destination = self.take_in(self.name, *operands), clean_out(self.name, out)
+        if isinstance(destination, ndarray) and (
+            not intake.has_whole_strides(destination) or may_overlap_itself(destination)
         ):
-            self.plan(operands, target, options)
-            self._call_through_copy(operands, target, options)
+            self.plan(operands, destination, options)
+            self._call_through_copy(operands, destination, options)
             return out
-        result = self(operands, target, options, clean=True)
+        result = self(operands, destination, options, clean=True)
         return result if out is None else out
 
     def _call_through_copy(self, operands: tuple[Any, ...], out: Any, options: Options) -> Any:

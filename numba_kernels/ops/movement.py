@@ -124,10 +124,10 @@ def _joined(
         new,
         dtype,
         # Left to itself, NumPy would follow the memory order of the parts.
-        lambda: join([np.asarray(a, common) for a, _ in taken], index, out=np.empty(new, common)),
-        [a for a, _ in taken],
-        {"axis": index, "dtype": dtype},
-        out,
+        make=lambda: join([np.asarray(a, common) for a, _ in taken], index, out=np.empty(new, common)),
+        operands=[a for a, _ in taken],
+        options={"axis": index, "dtype": dtype},
+        out=out,
     )
 
 

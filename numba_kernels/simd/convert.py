@@ -64,17 +64,17 @@ def convert(value: Vector, dtype: str) -> Vector:
         return _narrow(convert(value, "float32"), dtype)
     if "bool" in (value.dtype, dtype) and value.dtype != "mask":
         return convert(value.differs(0), dtype)
-    source, target = ir_type(value.dtype), ir_type(dtype)
-    if not isinstance(target, ir.IntType):
+    source, destination = ir_type(value.dtype), ir_type(dtype)
+    if not isinstance(destination, ir.IntType):
         if value.is_real:
             return _cast("fpext" if dtype == "float64" else "fptrunc", value, dtype)
         return _cast("sitofp" if value.dtype in SIGNED else "uitofp", value, dtype)
     if value.is_real:
         return _cast("fptosi" if dtype in SIGNED else "fptoui", value, dtype)
-    if source.width == target.width:
+    if source.width == destination.width:
         return Vector(value.ir, dtype, value.lanes)
     widen = "sext" if value.dtype in SIGNED else "zext"
-    return _cast("trunc" if source.width > target.width else widen, value, dtype)
+    return _cast("trunc" if source.width > destination.width else widen, value, dtype)
 
 
 def number_as(number: Any, dtype: str) -> Vector:

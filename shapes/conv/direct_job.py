@@ -61,14 +61,17 @@ class DirectJob(ConvJob):
     group_channels: int
     group_filters: int
     passes_span_groups: bool
+    """Whether one pass holds the filters of several narrow groups."""
     channel_chunk: int
     """The channels that one call of the tile sums."""
     order: int
+    """What a line of the depth runs along: `CHANNELS_INNERMOST` or one of its siblings."""
     in_bursts: bool
     """Whether whole blocks of channels run as bursts."""
     x_channel: int
     """The stride from one channel of a block to the next."""
     weight_block: int
+    """This and the next two are the weights' strides to the next block of channels, channel and filter."""
     weight_channel: int
     weight_filter: int
     packed_pixel: int

@@ -97,8 +97,8 @@ def conv_job(problem: Problem, boxes: Boxes, weight: PackedWeight) -> ConvJob:
             copier(out.dtype, out.dtype),
             source_row=1,
             source_column=weight.pass_filters,
-            target_row=out.strides[1],
-            target_column=rows.out if columns.size == 1 else columns.out,
+            destination_row=out.strides[1],
+            destination_column=rows.out if columns.size == 1 else columns.out,
         )
     bias, residual = Columns.along(epilogue.bias, 1, by_row=False), Columns.along(epilogue.residual, 1)
     return ConvJob(

@@ -51,10 +51,11 @@ class PlanarJob:
     copies: int
     """With a stride along the row, each tap has its own staged copy."""
     stage_row: int
-    """This and the next two are strides in the stage."""
+    """This and the next two are the strides in the stage to the next row, copy and channel."""
     stage_copy: int
     stage_channel: int
     staging: MatrixCopy
+    """Copies the part of a box that is inside x. The rest of the stage is filled with `padding`."""
     padding: Number
     epilogue: TileEpilogue
     tile: Spec
@@ -103,9 +104,11 @@ def best_scheme(problem: Problem, target: Target) -> Scheme | None:
     vectors = rows * ceil_div(columns, BLOCK)
     tap_cycles = costs.planar_unaligned_slowdown * BLOCK / target.products_per_cycle(dtype)
     sums = vectors * (channels * problem.taps * tap_cycles + costs.planar_vector) + costs.planar_filter
-    element_cycles = {1: 0.15, 2: 0.3}.get(abs(problem.x.strides[3]) * width.stride, 1.2)
+    element_cycles = {1: costs.planar_staged_element, 2: 2 * costs.planar_staged_element}.get(
+        abs(problem.x.strides[3]) * width.stride, costs.planar_gathered_element
+    )
     staging = channels * copies * height.reach(rows) * (staged * element_cycles + costs.planar_staged_row)
-    scattering = 0 if _writes_in_place(problem.out) else 1.5 * problem.out.size
+    scattering = 0 if _writes_in_place(problem.out) else costs.planar_scattered_element * problem.out.size
     return Scheme(kind, boxes, boxes.count * (problem.group_filters * sums + staging) + scattering)
 
 

@@ -57,11 +57,13 @@ class WinogradJob(DirectJob):
     """Whole blocks, since every lane of the products is tested for NaN."""
     box_patches: int
     weight_point: int
-    """This and the rest are strides, in `points`, `inputs` and `products`."""
+    """This and the next are the strides in `points` to the next point and the next pass."""
     point_pass: int
     input_patch: int
+    """This and the next are the strides in `inputs` to the next patch and the next point."""
     input_point: int
     product_patch: int
+    """This and the next are the same in `products`."""
     product_point: int
 
 

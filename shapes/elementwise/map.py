@@ -68,12 +68,12 @@ def emit_map(draft: Draft, expression: Expression, sources: Sequence[View], out:
     return walk
 
 
-def emit_copy(draft: Draft, source: View, target: View) -> Walk | None:
-    return emit_map(draft, X, [source], target)
+def emit_copy(draft: Draft, source: View, destination: View) -> Walk | None:
+    return emit_map(draft, X, [source], destination)
 
 
-def emit_zeros(draft: Draft, target: View) -> None:
-    emit_map(draft, Scalar(0), [], target)
+def emit_zeros(draft: Draft, destination: View) -> None:
+    emit_map(draft, Scalar(0), [], destination)
 
 
 def contiguous(draft: Draft, view: View, dtype: str) -> View:
@@ -88,7 +88,7 @@ def contiguous(draft: Draft, view: View, dtype: str) -> View:
 @contextmanager
 def written(draft: Draft, out: View, *, directly: bool, dtype: str | None = None) -> Iterator[View]:
     """Where a kernel should write: `out`, or a contiguous temporary that is then copied to it."""
-    target = out if directly else draft.temporary(out.shape, dtype or out.dtype)
-    yield target
+    destination = out if directly else draft.temporary(out.shape, dtype or out.dtype)
+    yield destination
     if not directly:
-        emit_copy(draft, target, out)
+        emit_copy(draft, destination, out)

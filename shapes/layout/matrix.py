@@ -16,14 +16,14 @@ class MatrixCopy:
     code: Spec | None = None
     source_row: int = 0
     source_column: int = 0
-    target_row: int = 0
-    target_column: int = 1
+    destination_row: int = 0
+    destination_column: int = 1
     row_unit: int = 1
-    """Each row of the target is filled with zeros to a multiple of this many columns."""
+    """Each row of the destination is filled with zeros to a multiple of this many columns."""
 
 
-def copier(source: str, target: str) -> Spec:
+def copier(source: str, destination: str) -> Spec:
     """The code that copies between these types."""
-    if source == target:
-        source = target = bit_pattern(source)
-    return spec("layout.matrix", source, target)
+    if source == destination:
+        source = destination = bit_pattern(source)
+    return spec("layout.matrix", source, destination)

@@ -32,60 +32,73 @@ def _panels_job(code: Spec, axes: Sequence[CopyAxis], across: CopyAxis, width: i
     *outer, rows = merged(axes) or [CopyAxis()]
     row_split = Split(rows.size, even_chunk(rows.size, max(_TASK_ELEMENTS // width, 8), 8))
     panels = CopyAxis(ceil_div(across.size, width), x=across.x * width, out=across.out)
-    copy = MatrixCopy(code, source_row=rows.x, source_column=across.x, target_row=rows.out, row_unit=width)
+    copy = MatrixCopy(
+        code, source_row=rows.x, source_column=across.x, destination_row=rows.out, row_unit=width
+    )
     return ReorderJob(
         (*outer, rows.chunked(row_split.chunk), panels), row_split, Split(across.size, width), copy
     )
 
 
-def _run(draft: Draft, job: ReorderJob, source: View, target: View) -> None:
-    cycles = target.storage().size * draft.target.costs.copied_element
-    draft.run(spec("layout.reorder"), job, CopyOperands(source, target), tasks=turns(job.axes), cycles=cycles)
+def _run(draft: Draft, job: ReorderJob, source: View, destination: View) -> None:
+    cycles = destination.storage().size * draft.target.costs.copied_element
+    draft.run(
+        spec("layout.reorder"), job, CopyOperands(source, destination), tasks=turns(job.axes), cycles=cycles
+    )
 
 
-def _channels_and_pixels(source: View, target: View) -> tuple[CopyAxis, list[CopyAxis]]:
-    axes = list(map(CopyAxis, source.shape, source.strides, target.strides))
+def _channels_and_pixels(source: View, destination: View) -> tuple[CopyAxis, list[CopyAxis]]:
+    axes = list(map(CopyAxis, source.shape, source.strides, destination.strides))
     return axes.pop(1), axes
 
 
-def emit_to_blocked(draft: Draft, source: View, target: View) -> None:
-    channels, pixels = _channels_and_pixels(source, target)
-    _run(draft, _panels_job(copier(source.dtype, target.dtype), pixels, channels, BLOCK), source, target)
+def emit_to_blocked(draft: Draft, source: View, destination: View) -> None:
+    channels, pixels = _channels_and_pixels(source, destination)
+    _run(
+        draft,
+        _panels_job(copier(source.dtype, destination.dtype), pixels, channels, BLOCK),
+        source,
+        destination,
+    )
 
 
-def emit_from_blocked(draft: Draft, source: View, target: View) -> None:
-    across, axes = _channels_and_pixels(source, target)
+def emit_from_blocked(draft: Draft, source: View, destination: View) -> None:
+    across, axes = _channels_and_pixels(source, destination)
     *outer, pixels = merged(axes) or [CopyAxis()]
     channels, split = (
         Split(across.size, BLOCK),
         Split(pixels.size, even_chunk(pixels.size, _TASK_ELEMENTS // BLOCK, 8)),
     )
     blocks, chunks = CopyAxis(channels.parts, x=across.x, out=BLOCK * across.out), pixels.chunked(split.chunk)
-    code = copier(source.dtype, target.dtype)
+    code = copier(source.dtype, destination.dtype)
     if across.out == 1:
-        copy = MatrixCopy(code, source_row=pixels.x, source_column=1, target_row=pixels.out)
+        copy = MatrixCopy(code, source_row=pixels.x, source_column=1, destination_row=pixels.out)
         job = ReorderJob((*outer, chunks, blocks), split, channels, copy)
     else:
         copy = MatrixCopy(
-            code, source_row=1, source_column=pixels.x, target_row=across.out, target_column=pixels.out
+            code,
+            source_row=1,
+            source_column=pixels.x,
+            destination_row=across.out,
+            destination_column=pixels.out,
         )
         job = ReorderJob((*outer, blocks, chunks), channels, split, copy)
-    _run(draft, job, source, target)
+    _run(draft, job, source, destination)
 
 
 def blocked_copy(draft: Draft, source: View, dtype: str) -> View:
-    target = draft.temporary(source.shape, dtype, blocked=True)
-    emit_to_blocked(draft, source, target)
-    return target
+    destination = draft.temporary(source.shape, dtype, blocked=True)
+    emit_to_blocked(draft, source, destination)
+    return destination
 
 
 def plain(draft: Draft, view: View) -> View:
     """`view` itself, or the NCHW array that a blocked one stands for."""
     if not view.blocked:
         return view
-    target = draft.temporary(view.shape, view.dtype)
-    emit_from_blocked(draft, view, target)
-    return target
+    destination = draft.temporary(view.shape, view.dtype)
+    emit_from_blocked(draft, view, destination)
+    return destination
 
 
 def channels_first(view: View, layout: str) -> View:

@@ -69,7 +69,14 @@ def _emit_vectors(draft: Draft, product: Product, nest: Nest, first: int, count:
     )
     # Rows that are whole pages apart fall in one set of L1, which has eight ways.
     streams = 6 if depth.a * product.b.item_bytes % 4096 == 0 else _STREAMS
-    cycles = turns(batch) * rows.size * count * BLOCK * (depth.size + 2) / 5
+    cycles = (
+        turns(batch)
+        * rows.size
+        * count
+        * BLOCK
+        * (depth.size + 2)
+        / draft.target.costs.streamed_products_per_cycle
+    )
     units = ceil_div(vectors.chunk, kind.shape.rows)
     _, slices = best_slicing(draft.target, cycles, turns(parts), units, shared_bytes=0)
     job = TiledJob(

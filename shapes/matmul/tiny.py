@@ -75,7 +75,7 @@ def emit_tiny(draft: Draft, product: Product) -> None:
     fixed_columns = columns.size if columns.size <= SIZE else 0
     types = {"a": a.dtype, "b": b.dtype, "sums": product.sums, "out": out.dtype}
     kind = TinyKind(depth=nest.depth.size, columns=fixed_columns, adjacent=columns.b == 1, **types)
-    cycles = nest.products / 3 if fixed_columns else out.size / 3
+    cycles = (nest.products if fixed_columns else out.size) / draft.target.costs.tiny_products_per_cycle
     draft.run(spec("matmul.tiny", kind), job, TinyOperands(a, b, out), tasks=turns(tasks), cycles=cycles)
     if fixed_columns:
         draft.choose("matmul.tiny", f"b is at most {SIZE} x {SIZE}, and stays in registers")

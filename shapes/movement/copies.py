@@ -17,7 +17,7 @@ def plan_cast(draft: Draft, x: View, *, dtype: str) -> None:
         draft.choose(f"elementwise.{walk.kernel}", walk.reason)
 
 
-def _emit_channels(draft: Draft, source: View, first: int, target: View, place: int, count: int) -> None:
+def _emit_channels(draft: Draft, source: View, first: int, destination: View, place: int, count: int) -> None:
     """Blocked to blocked. Runs of lanes that lie alike in their blocks are copied together."""
     runs = defaultdict(list)
     done = 0
@@ -31,7 +31,7 @@ def _emit_channels(draft: Draft, source: View, first: int, target: View, place: 
         done += lanes
     for (*starts, lanes), blocks in runs.items():
         shape = source.shape[0], len(blocks), *source.shape[2:], lanes
-        ends = zip((source, target), blocks[0], starts, strict=True)
+        ends = zip((source, destination), blocks[0], starts, strict=True)
         emit_copy(
             draft,
             *(

@@ -65,7 +65,7 @@ def plan_norm(
         stored, draft.target.register_lanes(dtype), centred, weighted=bool(weight), biased=bool(bias)
     )
     cycles = draft.target.costs.norm_element * x.size
-    with written(draft, out, directly=out.is_contiguous and out.dtype == stored, dtype=stored) as target:
-        operands = NormOperands(x=x, weight=weight, bias=bias, out=target)
+    with written(draft, out, directly=out.is_contiguous and out.dtype == stored, dtype=stored) as destination:
+        operands = NormOperands(x=x, weight=weight, bias=bias, out=destination)
         draft.run(spec("reduce.norm", kind), job, operands, tasks=job.rows.parts, cycles=cycles)
     draft.choose(f"{op}.rows", "a few rows at a time stay in L1 for all passes")

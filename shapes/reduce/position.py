@@ -74,6 +74,6 @@ def plan_position(
         return
     x, shape = contiguous(draft, plain(draft, x), x.dtype), (prod(before), prod(own), prod(after))
     body = spec("reduce.position", of, last, x.dtype, shape[2] > 1)
-    with written(draft, out, directly=out.is_contiguous) as target:
-        _emit(draft, body, x.restrided(shape, View.dense(shape).strides), None, target)
+    with written(draft, out, directly=out.is_contiguous) as destination:
+        _emit(draft, body, x.restrided(shape, View.dense(shape).strides), None, destination)
     draft.choose("reduce.position", "each lane keeps its extreme so far, and where it was")

@@ -46,5 +46,5 @@ def plan_softmax(draft: Draft, x: View, *, logarithm: bool, axis: object = -1) -
         draft.choose("softmax.columns", "the axis is not the last: each lane normalises its own column")
     tasks = job.rows.parts if columns == 1 else outer * ceil_div(columns, BLOCK)
     cycles = costs.softmax_element * x.size + costs.softmax_row * outer
-    with written(draft, out, directly=out.is_contiguous and out.dtype == dtype, dtype=dtype) as target:
-        draft.run(body, job, CopyOperands(x, target), tasks=tasks, cycles=cycles)
+    with written(draft, out, directly=out.is_contiguous and out.dtype == dtype, dtype=dtype) as destination:
+        draft.run(body, job, CopyOperands(x, destination), tasks=tasks, cycles=cycles)

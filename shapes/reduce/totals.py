@@ -119,7 +119,7 @@ def emit_totals(
     cut = line if cuts_line else others.pop(position)
     parts = Split(cut.size, even_chunk(cut.size, ceil_div(cut.size, count)))
     dtype = accumulator(formula, out.dtype)
-    target = out
+    destination = out
     if parts.parts > 1:
         stored_parts = parts.parts * (2 if compensated else 1)
         partial = draft.temporary((stored_parts, *(axis.size for axis in (*kept, column))), dtype)
@@ -127,9 +127,11 @@ def emit_totals(
         *kept, column = (
             replace(a, out=stride) for a, stride in zip((*kept, column), partial.strides[1:], strict=True)
         )
-        target = partial
+        destination = partial
     first = CopyAxis(
-        max(parts.parts, 1), x=cut.x * parts.chunk, out=target.strides[0] if target is not out else 0
+        max(parts.parts, 1),
+        x=cut.x * parts.chunk,
+        out=destination.strides[0] if destination is not out else 0,
     )
     tasks = [first, *kept, column.chunked(columns.chunk)]
     job = TotalsJob(
@@ -141,24 +143,28 @@ def emit_totals(
         cut_stride=cut.x,
         column=column,
         columns=columns,
-        divisor=divisor if target is out else 1.0,
+        divisor=divisor if destination is out else 1.0,
     )
     kind = TotalsKind(
         formula,
         loop,
         source=x.dtype,
         accumulator=dtype,
-        stored=target.dtype,
+        stored=destination.dtype,
         group=group,
         compensated=compensated,
     )
-    has_errors = compensated and target is not out
-    errors = target.restrided(target.shape, target.strides, first.size * first.out) if has_errors else None
+    has_errors = compensated and destination is not out
+    errors = (
+        destination.restrided(destination.shape, destination.strides, first.size * first.out)
+        if has_errors
+        else None
+    )
     costs = draft.target.costs
     element_cycles = costs.reduced_strided_element if loop == "strided" else costs.reduced_element
     cycles = x.size * element_cycles + costs.reduced_result * out.size
-    operands = TotalsOperands(x=x, out=target, errors=errors)
+    operands = TotalsOperands(x=x, out=destination, errors=errors)
     draft.run(spec("reduce.totals", kind), job, operands, tasks=turns(tasks), cycles=cycles)
-    if target is not out:
+    if destination is not out:
         emit_totals(draft, formula, partial, final, divisor, of_compensated_parts=compensated)
     return loop

@@ -1,7 +1,7 @@
 """Fuses scales, addends and activations into the convolution or matmul before them.
 
-That host computes activation(scale * product + bias + residual). Each rule gives a host that also does the
-follower's work, or the reason why there is none.
+That node, the anchor, computes activation(scale * product + bias + residual). Each rule gives an anchor that
+also does the follower's work, or the reason why there is none.
 """
 
 from collections.abc import Callable
@@ -19,16 +19,16 @@ from shapes.elementwise.expression import X
 _FULL_FLOATS = ("float32", "float64")
 
 
-def _per_filter(host: Node, value: Value) -> np.ndarray | None:
-    """A constant that varies only with the host's filters or columns, as one value or a vector."""
+def _per_filter(anchor: Node, value: Value) -> np.ndarray | None:
+    """A constant that varies only with the anchor's filters or columns, as one value or a vector."""
     if value.constant is None:
         return None
     if prod(value.shape) == 1:
         return value.constant.array.reshape(())
-    if host.has(Trait.WINDOW):
-        layout = host.options["layout"]
+    if anchor.has(Trait.WINDOW):
+        layout = anchor.options["layout"]
         axis = layout.index("C") - len(layout)
-    elif len(host.operands[WEIGHT].shape) > 1:
+    elif len(anchor.operands[WEIGHT].shape) > 1:
         axis = -1
     else:
         return None
@@ -36,106 +36,106 @@ def _per_filter(host: Node, value: Value) -> np.ndarray | None:
     return value.constant.array.reshape(-1) if varies_there else None
 
 
-def _constant(host: Node, array: np.ndarray) -> Value:
-    return Value.of(np.asarray(array, host.output.dtype))
+def _constant(anchor: Node, array: np.ndarray) -> Value:
+    return Value.of(np.asarray(array, anchor.output.dtype))
 
 
-def _with_addend(host: Node, addend: Value, sign: int) -> Node | str:
-    if addend.constant and addend.dtype != host.output.dtype:
-        addend = _constant(host, addend.constant.array)
-    bias, vector = host.inputs[BIAS], _per_filter(host, addend)
+def _with_addend(anchor: Node, addend: Value, sign: int) -> Node | str:
+    if addend.constant and addend.dtype != anchor.output.dtype:
+        addend = _constant(anchor, addend.constant.array)
+    bias, vector = anchor.inputs[BIAS], _per_filter(anchor, addend)
     if vector is not None and (bias is None or bias.constant):
         total = sign * vector + (bias.constant.array if bias and bias.constant else 0)
-        return host.with_input(BIAS, _constant(host, total))
+        return anchor.with_input(BIAS, _constant(anchor, total))
     if sign < 0:
         if addend.constant is None:
             return "only a constant can be subtracted"
-        addend = _constant(host, -addend.constant.array)
+        addend = _constant(anchor, -addend.constant.array)
     # A convolution's bias is one value for each filter; a product's may have any pattern.
-    for position in (RESIDUAL,) if host.has(Trait.WINDOW) else (RESIDUAL, BIAS):
-        if host.inputs[position] is None:
-            return host.with_input(position, addend)
-    return f"the {host.op} already has a residual"
+    for position in (RESIDUAL,) if anchor.has(Trait.WINDOW) else (RESIDUAL, BIAS):
+        if anchor.inputs[position] is None:
+            return anchor.with_input(position, addend)
+    return f"the {anchor.op} already has a residual"
 
 
-def _with_scale(host: Node, factor: Value, power: int) -> Node | str:
-    vector = _per_filter(host, factor)
+def _with_scale(anchor: Node, factor: Value, power: int) -> Node | str:
+    vector = _per_filter(anchor, factor)
     if vector is None:
         return "the factor is not one constant, or one for each filter"
     if not np.all((np.abs(vector) > 2.0**-40) & (np.abs(vector) < 2.0**40)):
         return "a factor so large or so small could overflow or vanish in the weights"
     scale = vector.astype(np.float64) if power > 0 else 1 / vector.astype(np.float64)
-    weight, bias, residual = host.inputs[WEIGHT:]
+    weight, bias, residual = anchor.inputs[WEIGHT:]
     if residual or (bias and not bias.constant):
-        return f"the factor would have to scale the addends of the {host.op} too"
+        return f"the factor would have to scale the addends of the {anchor.op} too"
     if bias and bias.constant:
-        host = host.with_input(BIAS, _constant(host, bias.constant.array * scale))
-    if host.is_product and not scale.ndim:
-        return host.with_options(alpha=float(host.options["alpha"] * scale))
+        anchor = anchor.with_input(BIAS, _constant(anchor, bias.constant.array * scale))
+    if anchor.is_product and not scale.ndim:
+        return anchor.with_options(alpha=float(anchor.options["alpha"] * scale))
     if not (weight and weight.constant and weight.type_name in _FULL_FLOATS):
         return "the weight is not a float32 or float64 constant"
-    trailing = int(host.options["transpose_b"]) if host.is_product else len(weight.shape) - 1
-    factors, dtype = scale.reshape(-1, *[1] * trailing), host.output.dtype
+    trailing = int(anchor.options["transpose_b"]) if anchor.is_product else len(weight.shape) - 1
+    factors, dtype = scale.reshape(-1, *[1] * trailing), anchor.output.dtype
     scaled = weight.constant.derived(
         (factors.tobytes(), trailing, dtype), lambda w: (w * factors).astype(dtype)
     )
-    return host.with_input(WEIGHT, Value.of(scaled))
+    return anchor.with_input(WEIGHT, Value.of(scaled))
 
 
-def _obstacle(editor: Editor, host: Node, follower: Node) -> str | None:
-    value, result = host.output, follower.output
+def _obstacle(editor: Editor, anchor: Node, follower: Node) -> str | None:
+    value, result = anchor.output, follower.output
     if editor.uses(value) > 1:
-        return f"the result of the {host.op} has another use"
-    if host.activation != X:
-        return f"the {host.op} already ends in an activation"
+        return f"the result of the {anchor.op} has another use"
+    if anchor.activation != X:
+        return f"the {anchor.op} already ends in an activation"
     if value.type_name != result.type_name or value.type_name not in FLOATS:
         return "only floats that keep their type are fused"
     return "the other operand enlarges the result" if value.shape != result.shape else None
 
 
 def _arithmetic(
-    editor: Editor, host: Node, root: Node, other: Value, fuse: Callable[[], Node | str]
+    editor: Editor, anchor: Node, root: Node, other: Value, fuse: Callable[[], Node | str]
 ) -> Node | str:
-    if reason := _obstacle(editor, host, root):
+    if reason := _obstacle(editor, anchor, root):
         return reason
-    if host.output.type_name in HALVES:
+    if anchor.output.type_name in HALVES:
         return "the function rounds to a half float in between, and that would show"
-    if other.type_name != host.output.type_name and not other.constant:
+    if other.type_name != anchor.output.type_name and not other.constant:
         return "the other operand has another type"
     fused = fuse()
     return fused if isinstance(fused, str) else fused.with_options(activation=root.activation)
 
 
-host, other = Made(lambda node: node.has(Trait.EPILOGUE), name="host"), Named("other")
+anchor, other = Made(lambda node: node.has(Trait.EPILOGUE), name="anchor"), Named("other")
 
 
-@fuses(host + other)
-def addend(editor: Editor, root: Node, host: Node, other: Value) -> Node | str:
-    return _arithmetic(editor, host, root, other, lambda: _with_addend(host, other, 1))
+@fuses(anchor + other)
+def addend(editor: Editor, root: Node, anchor: Node, other: Value) -> Node | str:
+    return _arithmetic(editor, anchor, root, other, lambda: _with_addend(anchor, other, 1))
 
 
-@fuses(host - other)
-def subtrahend(editor: Editor, root: Node, host: Node, other: Value) -> Node | str:
-    return _arithmetic(editor, host, root, other, lambda: _with_addend(host, other, -1))
+@fuses(anchor - other)
+def subtrahend(editor: Editor, root: Node, anchor: Node, other: Value) -> Node | str:
+    return _arithmetic(editor, anchor, root, other, lambda: _with_addend(anchor, other, -1))
 
 
-@fuses(host * other)
-def factor(editor: Editor, root: Node, host: Node, other: Value) -> Node | str:
-    return _arithmetic(editor, host, root, other, lambda: _with_scale(host, other, 1))
+@fuses(anchor * other)
+def factor(editor: Editor, root: Node, anchor: Node, other: Value) -> Node | str:
+    return _arithmetic(editor, anchor, root, other, lambda: _with_scale(anchor, other, 1))
 
 
-@fuses(host / other)
-def divisor(editor: Editor, root: Node, host: Node, other: Value) -> Node | str:
-    return _arithmetic(editor, host, root, other, lambda: _with_scale(host, other, -1))
+@fuses(anchor / other)
+def divisor(editor: Editor, root: Node, anchor: Node, other: Value) -> Node | str:
+    return _arithmetic(editor, anchor, root, other, lambda: _with_scale(anchor, other, -1))
 
 
 def _activated(operand: Pattern) -> Pattern:
     return Made(lambda node: node.has(Trait.ACTIVATION), (operand,))
 
 
-@fuses(_activated(host), _activated(Made(lambda node: node.has(Trait.BINARY), name="host")))
-def activation(editor: Editor, root: Node, host: Node) -> Node | str:
-    return _obstacle(editor, host, root) or host.with_options(activation=root.activation)
+@fuses(_activated(anchor), _activated(Made(lambda node: node.has(Trait.BINARY), name="anchor")))
+def activation(editor: Editor, root: Node, anchor: Node) -> Node | str:
+    return _obstacle(editor, anchor, root) or anchor.with_options(activation=root.activation)
 
 
 x, number = Named("x", lambda value: value.type_name in _FULL_FLOATS), Named("number", scalar_of)

@@ -140,7 +140,7 @@ def deliver(job: Pointer, box: Pointer, operands: Pointer, first_filter: Vector,
             where(joins, last - 1, last),
         )
         for run in repeat(pixel_count(box, job.boxes) // pixels):
-            offset, left = Variable(first_filter * job.delivery.target_row), Variable(run)
+            offset, left = Variable(first_filter * job.delivery.destination_row), Variable(run)
             for i in repeat(last + 1):
                 span, stride = spans[last - i], job.slides[last - i].output.out
                 offset.value += span.start * stride

@@ -107,11 +107,11 @@ def _pack_x(job: Pointer, operands: Pointer, pixels: Vector) -> None:
     """Copies the box's blocks a cache line at a time, and points its rows at the copy."""
     rows, stride = operands.rows, job.packed_pixel
     for block in repeat((job.group_channels + BLOCK - 1) // BLOCK):
-        source, target = operands.x + block * job.x_block, operands.packed_x + block * BLOCK
+        source, destination = operands.x + block * job.x_block, operands.packed_x + block * BLOCK
         for line in repeat(source.item_bytes * BLOCK // LINE_BYTES):
             for i in repeat(pixels):
                 start, place = (
-                    (p.cast(BYTE) + line * LINE_BYTES) for p in (source + rows[i].a, target + i * stride)
+                    (p.cast(BYTE) + line * LINE_BYTES) for p in (source + rows[i].a, destination + i * stride)
                 )
                 place.store(start.load(LINE_BYTES))
     for i in repeat(pixels):

@@ -74,15 +74,15 @@ def build(side: int, lanes: int) -> Routine:
 
     @helper
     def transform_block(job: Pointer, operands: Pointer, box: Pointer, block: int, inputs: Pointer) -> None:
-        target = inputs + block * BLOCK
+        destination = inputs + block * BLOCK
         for image in range(box.images.start, box.images.start + box.images.count):
             plane = _floats(operands.x) + image * job.slides[0].output.x + block * job.x_block
             for i in range((box.rows.count + side - 1) // side):
                 for j in range((box.columns.count + side - 1) // side):
                     transform_inputs(
-                        job, plane, box.rows.start + i * side, box.columns.start + j * side, target
+                        job, plane, box.rows.start + i * side, box.columns.start + j * side, destination
                     )
-                    target += job.input_patch
+                    destination += job.input_patch
 
     @helper
     def finish_box(job: Pointer, operands: Pointer, strip: Pointer, box: Pointer, products: Pointer) -> float:
@@ -124,11 +124,11 @@ def build(side: int, lanes: int) -> Routine:
             first = start if whole else start - start % boxes.slices
             if job.phase == INPUTS or (whole and memo.copied != box.place + 1):
                 memo.copied, own_block = box.place + 1, start // boxes.slices
-                target = (
+                destination = (
                     _floats(operands.inputs) + patches_between(part, boxes, first, start) * job.input_patch
                 )
                 for block in range(0 if whole else own_block, blocks if whole else own_block + 1):
-                    transform_block(job, operands, box, block, target)
+                    transform_block(job, operands, box, block, destination)
             if patches and (whole or job.phase == PRODUCTS):
                 for i in range(memo.listed_count, patches):
                     put(multiplying.rows + i, entry(i * job.input_patch, 0, 0, i * job.product_patch))

@@ -19,7 +19,7 @@ _TYPES = EpilogueTypes(sums="float32", bias="float32", residual="float32", out="
 
 
 def _transform_patch(
-    side: int, lanes: int, job: Pointer, source: Callable[[int, Vector], Pointer], target: Pointer
+    side: int, lanes: int, job: Pointer, source: Callable[[int, Vector], Pointer], destination: Pointer
 ) -> None:
     """Down each column into the stack, then along each row out to the points."""
     size = side + 2
@@ -31,7 +31,7 @@ def _transform_patch(
                 (halfway + j * BLOCK + (k * size * BLOCK + first)).store(value)
     point_stride = job.input_point
     for i in repeat(size):
-        row, points = halfway + i * (size * BLOCK), target + i * size * point_stride
+        row, points = halfway + i * (size * BLOCK), destination + i * size * point_stride
         for first in range(0, BLOCK, lanes):
             for k, value in enumerate(
                 transform_input([(row + (j * BLOCK + first)).load(lanes) for j in range(size)])
@@ -41,7 +41,9 @@ def _transform_patch(
 
 def input_transformer(side: int, lanes: int) -> Callable[..., None]:
     @codegen
-    def transform_inputs(job: Pointer, plane: Pointer, row: Vector, column: Vector, target: Pointer) -> None:
+    def transform_inputs(
+        job: Pointer, plane: Pointer, row: Vector, column: Vector, destination: Pointer
+    ) -> None:
         down, along = job.slides[1], job.slides[2]
         height, width = down.window, along.window
         top, left, row_stride, column_stride = (
@@ -55,7 +57,7 @@ def input_transformer(side: int, lanes: int) -> Callable[..., None]:
         with either(inside) as (interior, padded_border):
             with interior:
                 _transform_patch(
-                    side, lanes, job, lambda i, j: corner + j * column_stride + row_stride * i, target
+                    side, lanes, job, lambda i, j: corner + j * column_stride + row_stride * i, destination
                 )
             with padded_border:
                 zeros = stack("float32", BLOCK)
@@ -66,7 +68,7 @@ def input_transformer(side: int, lanes: int) -> Callable[..., None]:
                     within = ((top + i).bits_as("uint64") < rows) & ((left + j).bits_as("uint64") < columns)
                     return pick(within, corner + j * column_stride + row_stride * i, zeros)
 
-                _transform_patch(side, lanes, job, pixel_or_zeros, target)
+                _transform_patch(side, lanes, job, pixel_or_zeros, destination)
 
     return transform_inputs
 

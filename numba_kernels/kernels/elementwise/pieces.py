@@ -19,14 +19,14 @@ def build(dtype: str) -> Routine:
     load_part = codegen(lambda source, count: source.load(PIECE_LANES, count))
 
     def stage_pieces(pieces: Pieces, source: Pointer, stage: Pointer) -> None:
-        table, first, target = as_table(pieces.table), typed(source), typed(stage)
+        table, first, destination = as_table(pieces.table), typed(source), typed(stage)
         if pieces.window == PIECE_LANES:
             for i in range(pieces.count):
                 piece = table + i * PIECE_FIELDS
-                move_piece(piece, load_whole(first + piece[PIECE_LANES]), target)
+                move_piece(piece, load_whole(first + piece[PIECE_LANES]), destination)
         else:
             only_window = load_part(first + table[PIECE_LANES], pieces.window)
             for i in range(pieces.count):
-                move_piece(table + i * PIECE_FIELDS, only_window, target)
+                move_piece(table + i * PIECE_FIELDS, only_window, destination)
 
     return routine(stage_pieces)

@@ -10,7 +10,7 @@ from numba_kernels.kernels.launch.record import (
     run_alone,
 )
 from numba_kernels.kernels.launch.share import Launch, array_data, buffer_at, find_operands
-from numba_kernels.kernels.launch.team import COUNT_BITS, clock, line, new_team
+from numba_kernels.kernels.launch.team import COUNT_BITS, cache_line, clock, new_team
 from numba_kernels.runtime.compiler import Routine, helper
 from numba_kernels.runtime.threads import LOCK, PACE, PHASE, SHARES
 from numba_kernels.simd.atomic import compare_exchange, store_release
@@ -43,9 +43,9 @@ def _launch(step: Pointer, team: Pointer, launches: Pointer, phases: int, worker
             team.serial_ns += clock(step.system) - started
             continue
         if step.joins_phases or launch.balances:
-            line(team.lines, PHASE)[0] = 0
+            cache_line(team.lines, PHASE)[0] = 0
             for worker in range(team.workers):
-                line(team.lines, SHARES + worker)[0] = 0
+                cache_line(team.lines, SHARES + worker)[0] = 0
         find_operands(team.operands, launch, team.buffers, 0)
         invoke(step.parallel_loop, team, team.workers)
 
@@ -53,7 +53,7 @@ def _launch(step: Pointer, team: Pointer, launches: Pointer, phases: int, worker
 @helper
 def _run_stint(step: Pointer, team: Pointer, launches: Pointer, phases: int, threads: int) -> None:
     """On up to `threads` threads, if the pool is free and has been worth its cost."""
-    pool, lock, pace = step.pool, line(team.lines, LOCK), _as_pace(line(team.lines, PACE))
+    pool, lock, pace = step.pool, cache_line(team.lines, LOCK), _as_pace(cache_line(team.lines, PACE))
     # Only whole calls are timed. One that takes several stints can afford any stall.
     timed = threads > 1 and address(launches) == address(step.launches) and phases == len(step.launches)
     started, workers = clock(step.system) if threads > 1 else 0, 1

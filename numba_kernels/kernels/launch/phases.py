@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit, prange
 
 from numba_kernels.kernels.launch.share import find_operands, run_tasks, start_phase
-from numba_kernels.kernels.launch.team import MOST_HELPED, as_team, claim, clock, line, new_team_share
+from numba_kernels.kernels.launch.team import MOST_HELPED, as_team, cache_line, claim, clock, new_team_share
 from numba_kernels.runtime.compiler import OPTIONS, helper
 from numba_kernels.runtime.threads import FINISHED, PHASE
 from numba_kernels.simd.atomic import fetch_add, load_acquire, spin_hint, store_release
@@ -27,17 +27,17 @@ def graph_kernel(team: int, workers: int) -> None:
 @helper
 def _finish(team: Pointer, phase: int, ran: int) -> None:
     """Whoever finishes the last task opens the next phase."""
-    finished = line(team.lines, FINISHED)
+    finished = cache_line(team.lines, FINISHED)
     if ran and fetch_add(finished, ran) + ran == team.launches[phase].tasks:
         store_release(finished, 0)
-        store_release(line(team.lines, PHASE), phase + 1)
+        store_release(cache_line(team.lines, PHASE), phase + 1)
 
 
 @helper
 def _wait(team: Pointer, phase: int) -> bool:
     """Spin for a short while. Returns whether the phase has ended."""
     deadline = clock(team.system) + _PATIENCE_NS
-    while load_acquire(line(team.lines, PHASE)) == phase:
+    while load_acquire(cache_line(team.lines, PHASE)) == phase:
         if clock(team.system) > deadline:
             return False
         spin_hint()
@@ -50,7 +50,7 @@ def _run_phases(team_address: int, worker: int) -> None:
     member, serial_ns = share.member, 0
     member.team, member.worker, member.is_contested = team, worker, 1
     while True:
-        phase = load_acquire(line(team.lines, PHASE))
+        phase = load_acquire(cache_line(team.lines, PHASE))
         if phase == team.phases:
             break
         launch, busy_ns, ran = team.launches[phase], 0, 0

@@ -69,7 +69,7 @@ as_team, new_team, new_team_share = cast_to(Team), on_stack(Team), on_stack(Team
 
 
 @codegen
-def line(lines: Pointer, number: Vector) -> Pointer:
+def cache_line(lines: Pointer, number: Vector) -> Pointer:
     return (lines + number * LINE_BYTES).cast("int64")
 
 
@@ -111,7 +111,7 @@ def claim(share: Pointer) -> bool:
         count = back - front
         if member.is_contested:
             # No word is cleared between phases: one from an earlier phase stands for an untouched range.
-            word = line(team.lines, SHARES + owner)
+            word = cache_line(team.lines, SHARES + owner)
             seen = load_acquire(word)
             taken = max(seen, phase << 2 * COUNT_BITS)
             front, back = front + (taken >> COUNT_BITS & _COUNT_MASK), back - (taken & _COUNT_MASK)

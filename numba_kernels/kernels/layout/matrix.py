@@ -14,79 +14,84 @@ _SQUARE = 8
 
 
 @codegen
-def copy_matrix(copy: Pointer, source: Pointer, target: Pointer, rows: Vector, columns: Vector) -> None:
+def copy_matrix(copy: Pointer, source: Pointer, destination: Pointer, rows: Vector, columns: Vector) -> None:
     """Calls the code of a `MatrixCopy`."""
-    invoke(copy.code, copy, source, target, rows, columns)
+    invoke(copy.code, copy, source, destination, rows, columns)
 
 
 @codegen
-def fill_rows(copy: Pointer, target: Pointer, rows: Vector, columns: Vector) -> None:
+def fill_rows(copy: Pointer, destination: Pointer, rows: Vector, columns: Vector) -> None:
     """With zeros, from `columns` on to a whole unit."""
     with when((copy.row_unit > 1) & copy.row_unit.differs(columns)), when(rest := columns % copy.row_unit):
         for i in repeat(rows):
-            zero_run(target + i * copy.target_row + columns, copy.row_unit - rest)
+            zero_run(destination + i * copy.destination_row + columns, copy.row_unit - rest)
 
 
 @codegen
-def _copy_element(source: Pointer, target: Pointer) -> None:
-    target.store(source.load())
+def _copy_element(source: Pointer, destination: Pointer) -> None:
+    destination.store(source.load())
 
 
 @codegen
-def _copy_panel_row(source: Pointer, target: Pointer) -> None:
+def _copy_panel_row(source: Pointer, destination: Pointer) -> None:
     """A later panel will want the rest of the row, which no hardware prefetcher foresees."""
     (source + 2 * _LANES).prefetch(level=2)
-    target.store(source.load(_LANES))
+    destination.store(source.load(_LANES))
 
 
 @codegen
-def _copy_alternate(source: Pointer, target: Pointer) -> None:
+def _copy_alternate(source: Pointer, destination: Pointer) -> None:
     """The second load starts one early, so that it ends on the last element wanted."""
     order = [*range(0, _SQUARE, 2), *range(_SQUARE + 1, 2 * _SQUARE, 2)]
-    target.store(source.load(_SQUARE).shuffled(order, (source + (_SQUARE - 1)).load(_SQUARE)))
+    destination.store(source.load(_SQUARE).shuffled(order, (source + (_SQUARE - 1)).load(_SQUARE)))
 
 
 @codegen
-def _transpose_square(source: Pointer, source_stride: Vector, target: Pointer, target_stride: Vector) -> None:
+def _transpose_square(
+    source: Pointer, source_stride: Vector, destination: Pointer, destination_stride: Vector
+) -> None:
     """Loading half rows does the part that crosses 128 bits for free."""
     for half in (0, 4):
         quads = [(source + source_stride * i + half).load(4) for i in range(_SQUARE)]
         for i, row in enumerate(transpose_quads([join([quads[i], quads[i + 4]]) for i in range(4)])):
-            (target + target_stride * (half + i)).store(row)
+            (destination + destination_stride * (half + i)).store(row)
 
 
-def build(source_dtype: str, target_dtype: str) -> Routine:
-    as_source, as_target = cast_to(source_dtype), cast_to(target_dtype)
+def build(source_dtype: str, destination_dtype: str) -> Routine:
+    as_source, as_destination = cast_to(source_dtype), cast_to(destination_dtype)
 
     def matrix(copy: MatrixCopy, first: Pointer, place: Pointer, rows: int, columns: int) -> None:
-        source, target = as_source(first), as_target(place)
+        source, destination = as_source(first), as_destination(place)
         source_row, source_column = copy.source_row, copy.source_column
-        target_row, target_column = copy.target_row, copy.target_column
-        if source_column == 1 and target_column == 1 and columns == _LANES:
+        destination_row, destination_column = copy.destination_row, copy.destination_column
+        if source_column == 1 and destination_column == 1 and columns == _LANES:
             for i in range(rows):
-                _copy_panel_row(source + i * source_row, target + i * target_row)
-        elif source_column == 1 and target_column == 1:
+                _copy_panel_row(source + i * source_row, destination + i * destination_row)
+        elif source_column == 1 and destination_column == 1:
             for i in range(rows):
-                copy_run(source + i * source_row, target + i * target_row, columns)
-        elif source_column == 2 and target_column == 1 and columns >= _SQUARE:
+                copy_run(source + i * source_row, destination + i * destination_row, columns)
+        elif source_column == 2 and destination_column == 1 and columns >= _SQUARE:
             for i in range(rows):
                 for next_column in range(0, columns, _SQUARE):
                     j = min(next_column, columns - _SQUARE)
-                    _copy_alternate(source + i * source_row + 2 * j, target + i * target_row + j)
-        elif source_row == 1 and target_column == 1 and min(rows, columns) >= _SQUARE:
+                    _copy_alternate(source + i * source_row + 2 * j, destination + i * destination_row + j)
+        elif source_row == 1 and destination_column == 1 and min(rows, columns) >= _SQUARE:
             # The last square in each direction overlaps its neighbour.
             for next_row in range(0, rows, _SQUARE):
                 i = min(next_row, rows - _SQUARE)
                 for next_column in range(0, columns, _SQUARE):
                     j = min(next_column, columns - _SQUARE)
                     _transpose_square(
-                        source + j * source_column + i, source_column, target + i * target_row + j, target_row
+                        source + j * source_column + i,
+                        source_column,
+                        destination + i * destination_row + j,
+                        destination_row,
                     )
         else:
             for i in range(rows):
                 for j in range(columns):
                     element = source + i * source_row + j * source_column
-                    _copy_element(element, target + i * target_row + j * target_column)
-        fill_rows(copy, target, rows, columns)
+                    _copy_element(element, destination + i * destination_row + j * destination_column)
+        fill_rows(copy, destination, rows, columns)
 
     return routine(matrix)

@@ -11,23 +11,26 @@ _LANES = 16
 
 
 @codegen
-def _pair_vectors(even: Pointer, odd: Pointer, target: Pointer) -> None:
-    target.store(make_pairs(even.load(_LANES), odd.load(_LANES)))
+def _pair_vectors(even: Pointer, odd: Pointer, destination: Pointer) -> None:
+    destination.store(make_pairs(even.load(_LANES), odd.load(_LANES)))
 
 
 def build() -> Routine:
-    as_source, as_target = cast_to("uint16"), cast_to("uint32")
+    as_source, as_destination = cast_to("uint16"), cast_to("uint32")
 
     def pairs(copy: MatrixCopy, first: Pointer, place: Pointer, rows: int, columns: int) -> None:
         for i in range(0, rows, 2):
-            even, target = as_source(first) + i * copy.source_row, as_target(place) + i // 2 * copy.target_row
+            even, destination = (
+                as_source(first) + i * copy.source_row,
+                as_destination(place) + i // 2 * copy.destination_row,
+            )
             odd, whole = even + copy.source_row, i + 1 < rows
             in_vectors = columns - columns % _LANES if whole and copy.source_column == 1 else 0
             for j in range(0, in_vectors, _LANES):
-                _pair_vectors(even + j, odd + j, target + j)
+                _pair_vectors(even + j, odd + j, destination + j)
             for j in range(in_vectors, columns):
                 high = int(odd[j * copy.source_column]) if whole else 0
-                target[j] = even[j * copy.source_column] + high * 0x10000
-        fill_rows(copy, as_target(place), (rows + 1) // 2, columns)
+                destination[j] = even[j * copy.source_column] + high * 0x10000
+        fill_rows(copy, as_destination(place), (rows + 1) // 2, columns)
 
     return routine(pairs)

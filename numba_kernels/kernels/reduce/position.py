@@ -88,10 +88,15 @@ def build(of: str, last: bool, stored: str, by_columns: bool) -> Routine:
                 source = (
                     outer * job.length.size + part * job.length.chunk
                 ) * width + chunk * job.columns.chunk
-                target = (outer * parts + part) * width + chunk * job.columns.chunk
-                positions = as_positions(operands.positions) + target
+                destination = (outer * parts + part) * width + chunk * job.columns.chunk
+                positions = as_positions(operands.positions) + destination
                 search(
-                    job, typed(operands.x) + source, length, columns, positions, operands.extremes + target
+                    job,
+                    typed(operands.x) + source,
+                    length,
+                    columns,
+                    positions,
+                    operands.extremes + destination,
                 )
                 if address(operands.origins):
                     for i in range(columns):

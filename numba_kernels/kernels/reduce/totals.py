@@ -163,12 +163,12 @@ def build(kind: TotalsKind) -> Routine:
     def store_totals(totals: Pointer, out: Pointer, errors: Pointer, columns: Vector, job: Pointer) -> None:
         stride, divisor = job.column.out, job.divisor
 
-        def store_all(target: Pointer, finish: Callable[[Total], Vector]) -> None:
+        def store_all(destination: Pointer, finish: Callable[[Total], Vector]) -> None:
             in_vectors = where(stride.equals(1), columns - columns % _LANES, 0)
             for vector in repeat(in_vectors // _LANES):
-                (target + vector * _LANES).store(finish(Total.at(totals + vector * _LANES, _LANES)))
+                (destination + vector * _LANES).store(finish(Total.at(totals + vector * _LANES, _LANES)))
             for column in repeat(columns - in_vectors):
-                target[(in_vectors + column) * stride] = finish(Total.at(totals + (in_vectors + column)))
+                destination[(in_vectors + column) * stride] = finish(Total.at(totals + (in_vectors + column)))
 
         def result(total: Total) -> Vector:
             if not compensated:

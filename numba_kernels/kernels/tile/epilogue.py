@@ -92,10 +92,10 @@ def _store(sums: Sums, strip: Pointer, stored: str, offset: RowOffset) -> None:
         with part:
             memory = sums.spill()
             for row in repeat(sums.height):
-                source, target = memory + row * sums.columns, start + offset(row, "out")
+                source, destination = memory + row * sums.columns, start + offset(row, "out")
                 for column in range(0, last, sums.lanes):
-                    _place(target, strides, column).store((source + column).load(sums.lanes))
-                _place(target, strides, last).store((source + last).load(sums.lanes), columns - last)
+                    _place(destination, strides, column).store((source + column).load(sums.lanes))
+                _place(destination, strides, last).store((source + last).load(sums.lanes), columns - last)
 
 
 def clear_spare_lanes(strip: Pointer, stored: str, height: Vector, offset: RowOffset) -> None:

@@ -21,9 +21,9 @@ def put(table: Pointer, fields: Vector) -> None:
 def replicate(table: Pointer, count: Vector, turns: Vector, strides: Vector) -> Vector:
     """Wraps one more loop around the first `count` entries, and returns how many there are then."""
     for turn in repeat(turns - 1):
-        shift, target = strides * (turn + 1), table + (turn + 1) * count
+        shift, destination = strides * (turn + 1), table + (turn + 1) * count
         for i in repeat(count):
-            put(target + i, (table + i).cast("int64").load(strides.lanes) + shift)
+            put(destination + i, (table + i).cast("int64").load(strides.lanes) + shift)
     return count * turns
 
 
