@@ -8,7 +8,8 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, reduce
+from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -62,8 +63,10 @@ def _translated(routine: Routine, name: str) -> Any:
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     typing, target = cpu_target.typing_context, cpu_target.target_context
     library = _Collector(target.codegen(), name)
+    own = routine.function
+    function = FunctionType(own.__code__, _QUICK_BUILTINS | own.__globals__, closure=own.__closure__)
     return compiler.compile_extra(
-        typing, target, routine.function, routine.arguments, None, flags, {}, library=library
+        typing, target, function, routine.arguments, None, flags, {}, library=library
     )
 
 
@@ -79,6 +82,22 @@ def teach_numba(key: Any, result_type: Callable[..., Any], lower: Callable[..., 
     template = type("Template", (AbstractTemplate,), {"key": staticmethod(key), "generic": generic})
     infer_global(key, types.Function(template))
     lower_builtin(key, *leading, types.VarArg(types.Any))(lower)
+
+
+def _extreme_of_counts(comparison: str) -> Callable[..., Any]:
+    def extreme(*counts: int) -> Any:
+        """Only compiled code calls it."""
+
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        assert set(signature.args) == {types.intp}, "in a routine, min and max take only integers"
+        return reduce(lambda a, b: builder.select(builder.icmp_signed(comparison, a, b), a, b), values)
+
+    teach_numba(extreme, lambda arguments: types.intp, lower)
+    return extreme
+
+
+_QUICK_BUILTINS = {"min": _extreme_of_counts("<"), "max": _extreme_of_counts(">")}
+"""Numba's own are compiled to machine code apart, at 50 ms for each form in which they are called."""
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,8 +14,10 @@ from numba_kernels.kernels.launch.team import COUNT_BITS, cache_line, clock, new
 from numba_kernels.runtime.compiler import Routine, helper
 from numba_kernels.runtime.threads import LOCK, PACE, PHASE, SHARES
 from numba_kernels.simd.atomic import compare_exchange, store_release
-from numba_kernels.simd.bridge import address, cast_to, invoke, on_stack, pointer_at, routine
+from numba_kernels.simd.bridge import address, cast_to, codegen, invoke, on_stack, pointer_at, routine
+from numba_kernels.simd.flow import Variable, either, repeat, when, while_true
 from numba_kernels.simd.pointer import Pointer
+from numba_kernels.simd.vector import Vector, at_most, index, where
 from shapes.plan import RESULT
 
 _STINT_CYCLES = 2**27
@@ -29,25 +31,26 @@ _MOST_COUNT = 2**COUNT_BITS - 1
 _as_pace, _new_launch = cast_to(Pace), on_stack(Launch)
 
 
-@helper
-def _launch(step: Pointer, team: Pointer, launches: Pointer, phases: int, workers: int) -> None:
+@codegen
+def _launch(step: Pointer, team: Pointer, launches: Pointer, phases: Vector, workers: Vector) -> None:
     """Run the phases on a pool that this thread holds."""
-    together = phases if step.joins_phases else 1
-    for first in range(0, phases, together):
-        launch = launches[first]
+    together = where(step.joins_phases.differs(0), phases, 1)
+    for turn in repeat(phases // together):
+        launch = launches[turn]
         team.launches, team.phases = launch, together
-        team.workers = workers if together > 1 else min(workers, launch.most_workers)
-        if team.workers == 1:
-            started = clock(step.system)
-            run_alone(launch, team.buffers)
-            team.serial_ns += clock(step.system) - started
-            continue
-        if step.joins_phases or launch.balances:
-            cache_line(team.lines, PHASE)[0] = 0
-            for worker in range(team.workers):
-                cache_line(team.lines, SHARES + worker)[0] = 0
-        find_operands(team.operands, launch, team.buffers, 0)
-        invoke(step.parallel_loop, team, team.workers)
+        team.workers = where(together > 1, workers, at_most(workers, launch.most_workers))
+        with either(team.workers.equals(1)) as (alone, in_parallel):
+            with alone:
+                started = clock(step.system)
+                run_alone(launch, team.buffers)
+                team.serial_ns += clock(step.system) - started
+            with in_parallel:
+                with when(step.joins_phases | launch.balances):
+                    cache_line(team.lines, PHASE)[0] = 0
+                    for worker in repeat(team.workers):
+                        cache_line(team.lines, SHARES + worker)[0] = 0
+                find_operands(team.operands, launch, team.buffers, index(0))
+                invoke(step.parallel_loop, team, team.workers)
 
 
 @helper
@@ -82,29 +85,28 @@ def _run_stint(step: Pointer, team: Pointer, launches: Pointer, phases: int, thr
     store_release(lock, 0)
 
 
-@helper
-def _phases_within(step: Pointer, first: int, cycles: int) -> int:
+@codegen
+def _phases_within(step: Pointer, first: Vector, cycles: Vector) -> Vector:
     """How many whole phases from `first` on fit in a stint of that many cycles."""
-    count = 0
-    while first + count < len(step.launches) and count < _MOST_COUNT:
-        launch = step.launches[first + count]
-        cycles -= launch.cycles
-        if cycles < 0 or launch.tasks > _MOST_COUNT:
-            break
-        count += 1
-    return count
+    count, left = Variable(0), Variable(cycles)
+    most = Variable(at_most(step.launches.table_length() - first, _MOST_COUNT))
+    for _ in while_true(lambda: count.value < most.value):
+        launch = step.launches[first + count.value]
+        left.value -= launch.cycles
+        fits = (left.value >= 0) & (launch.tasks <= _MOST_COUNT)
+        count.value, most.value = where(fits, count.value + 1, count.value), where(fits, most.value, 0)
+    return count.value
 
 
-@helper
-def _overlaps(step: Pointer, buffers: Pointer) -> bool:
-    result = step.result
-    for i in range(len(step.inputs)):
+@codegen
+def _overlaps(step: Pointer, buffers: Pointer) -> Vector:
+    result, found = step.result, Variable(0)
+    for i in repeat(step.inputs.table_length()):
         source = step.inputs[i]
-        gap = address(buffer_at(buffers, source.buffer)) - address(buffer_at(buffers, RESULT))
-        touches = result.low_bytes - source.high_bytes < gap < result.high_bytes - source.low_bytes
-        if touches and not (gap == 0 and source.may_be_result):
-            return True
-    return False
+        gap = address(buffer_at(buffers, source.buffer)) - address(buffer_at(buffers, index(RESULT)))
+        touches = (result.low_bytes - source.high_bytes < gap) & (gap < result.high_bytes - source.low_bytes)
+        found.value = where(touches & (gap.differs(0) | source.may_be_result.equals(0)), 1, found.value)
+    return found.value
 
 
 def build() -> Routine:
