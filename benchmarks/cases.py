@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from benchmarks.problems import (
+    Attention,
     Binary,
     Conv,
     Conv1d,
@@ -345,6 +346,25 @@ _BFLOAT16_GATES: dict[Problem, str] = {
     Matmul((64, 3, 49, 32), (64, 3, 32, 49)): "matmul-bfloat16",
 }
 
+ATTENTION = [
+    Case(Attention((1, 12, 128, 32), (1, 12, 128, 32)), gate="attention"),
+    Case(Attention((1, 6, 1500, 64), (1, 6, 1500, 64))),
+    Case(Attention((1, 8, 2048, 64), (1, 8, 2048, 64), causal=True)),
+    Case(Attention((1, 9, 1, 64), (1, 3, 1000, 64)), gate="attention-one-query"),
+    Case(Attention((64, 3, 49, 32), (64, 3, 49, 32))),
+]
+
+OTHER_ATTENTION = [
+    Case(Attention((1, 12, 197, 64), (1, 12, 197, 64))),
+    Case(Attention((1, 8, 300, 128), (1, 2, 300, 128), causal=True), gate="attention-causal"),
+    Case(Attention((2, 8, 1024, 40), (2, 8, 77, 40))),
+    Case(Attention((1, 1, 1024, 512), (1, 1, 1024, 512))),
+    Case(Attention((3, 12, 11, 32), (3, 12, 11, 32))),
+    Case(Attention((1, 12, 1, 64), (1, 12, 90, 64))),
+    Case(Attention((1, 32, 1, 128), (1, 8, 4096, 128))),
+    Case(Attention((1, 16, 1, 80), (1, 1, 2000, 80))),
+]
+
 NETWORK_PEERS = ("onnxruntime", "torch")
 MATMUL_PEERS = ("numpy", *NETWORK_PEERS)
 ELEMENTWISE_PEERS = ("numpy", "torch", "numexpr")
@@ -382,6 +402,8 @@ SUITES = {
     "matmul_large": Suite(LARGE_PRODUCTS, MATMUL_PEERS),
     "matmul_forms": Suite(MATMUL_FORMS),
     "matmul_grad": Suite(GRADIENTS, ("torch",)),
+    "attention": Suite(ATTENTION, ("torch",)),
+    "other_attention": Suite(OTHER_ATTENTION, ("torch",)),
     "residual": Suite(RESIDUALS, ("nk-unfused",)),
     "bfloat16": Suite(varied(SWIN_T, _BFLOAT16_GATES, dtype="bfloat16"), ("nk-float32", "torch")),
 }

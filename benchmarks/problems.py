@@ -227,3 +227,18 @@ class MatmulGrad(Problem):
     @property
     def flops(self) -> int:
         return 2 * Matmul(self.a, self.b).flops
+
+
+@dataclass(frozen=True)
+class Attention(Problem):
+    q: Shape
+    kv: Shape
+    causal: bool = False
+
+    @property
+    def operand_shapes(self) -> dict[str, Shape]:
+        return {"q": self.q, "k": self.kv, "v": self.kv}
+
+    @property
+    def flops(self) -> int:
+        return 4 * prod(self.q) * self.kv[-2]

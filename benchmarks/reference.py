@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.operands import Operands
 from benchmarks.problems import (
+    Attention,
     Binary,
     Conv,
     Conv1d,
@@ -66,6 +67,8 @@ def solve(problem: Problem, operands: Operands) -> np.ndarray | tuple[np.ndarray
     if isinstance(problem, MatmulGrad):
         a, b, grad = operands["a"], operands["b"], operands["grad"]
         return _sum_to(grad @ b.swapaxes(-1, -2), a.shape), _sum_to(a.swapaxes(-1, -2) @ grad, b.shape)
+    if isinstance(problem, Attention):
+        return _attend(problem, **operands)
     x = operands["x"]
     match problem:
         case Conv():
@@ -115,6 +118,14 @@ def _pool(pool: Pool, x: np.ndarray) -> np.ndarray:
     padded = np.pad(x, ((0, 0), (0, 0), edge, edge), constant_values=outside)
     windows = sliding_window_view(padded, (pool.size, pool.size), axis=(2, 3))
     return reduce(windows[:, :, :: pool.stride, :: pool.stride], axis=(-2, -1))
+
+
+def _attend(problem: Attention, q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
+    k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    queries, keys = q.shape[-2], k.shape[-2]
+    seen = np.tri(queries, keys, keys - queries * problem.causal, bool)
+    weights = np.exp(q @ k.mT * q.shape[-1] ** -0.5) * seen
+    return weights @ v / weights.sum(-1, keepdims=True)
 
 
 def _sum_to(x: np.ndarray, shape: Shape) -> np.ndarray:

@@ -19,6 +19,7 @@ from numba_kernels.ops.activations import (
     silu,
     tanh,
 )
+from numba_kernels.ops.attention import attention
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.convolution import Conv2d, avg_pool2d, conv1d, conv2d, max_pool2d
 from numba_kernels.ops.elementwise import add, divide, maximum, minimum, multiply, subtract
@@ -64,6 +65,7 @@ __all__ = [
     "Linear",
     "ShapeError",
     "add",
+    "attention",
     "avg_pool2d",
     "bind",
     "clip",

@@ -15,6 +15,7 @@ SCRATCH, RESULT, FIRST_INPUT = 0, 1, 2
 """A call's buffers, in order. Its packed constants follow its inputs."""
 
 _MOST_CYCLES = 2**60
+_LOOPS = {"conv": "conv", "matmul": "matmul", "attention": "matmul"}
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Program:
     def family(self) -> str:
         """Whose parallel loop runs it. It takes the copies around a kernel too, so only one compiles."""
         families = (phase.body.name.partition(".")[0] for phase in self.phases)
-        return next((family for family in families if family in ("conv", "matmul")), "elementwise")
+        return next((_LOOPS[family] for family in families if family in _LOOPS), "elementwise")
 
 
 @dataclass(frozen=True)

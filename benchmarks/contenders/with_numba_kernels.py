@@ -10,6 +10,7 @@ import numpy as np
 import numba_kernels as nk
 from benchmarks.operands import Operands
 from benchmarks.problems import (
+    Attention,
     Binary,
     Conv,
     Conv1d,
@@ -82,6 +83,8 @@ def call_for(problem: Problem, operands: Operands) -> partial[Any]:
             return _matmul(problem, **operands)
         case MatmulGrad():
             return partial(nk.matmul_grad, *operands.values())
+        case Attention():
+            return partial(nk.attention, *operands.values(), causal=problem.causal)
     raise NotImplementedError(problem)
 
 

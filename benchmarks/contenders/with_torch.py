@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.operands import Operands
-from benchmarks.problems import Binary, Conv, LayerNorm, Matmul, MatmulGrad, Pool, Problem, Unary
+from benchmarks.problems import Attention, Binary, Conv, LayerNorm, Matmul, MatmulGrad, Pool, Problem, Unary
 from benchmarks.timing import Form
 
 Calls = dict[str, Callable[[], Any]]
@@ -53,6 +53,8 @@ def _calls(problem: Problem, tensors: dict[str, Tensor]) -> Calls:
             return {"plain": partial(torch.layer_norm, x, weight.shape, weight, bias)}
         case Matmul():
             return _matmul(problem, **tensors)
+        case Attention():
+            return _attention(problem, **tensors)
     raise NotImplementedError(problem)
 
 
@@ -108,6 +110,17 @@ def _matmul(product: Matmul, a: Tensor, b: Tensor) -> Calls:
     if HAS_ONEDNN and torch.backends.mkl.is_available() and a.dtype == torch.float32:
         packed = mkl._mkl_reorder_linear_weight(weight, rows)
         calls["MKL packed"] = partial(mkl._mkl_linear.default, a, packed, weight, None, rows)
+    return calls
+
+
+def _attention(problem: Attention, q: Tensor, k: Tensor, v: Tensor) -> Calls:
+    """Its causal mask starts at the first key, and ours ends at the last: alike for equal lengths."""
+    fused = partial(functional.scaled_dot_product_attention, is_causal=problem.causal)
+    group = q.shape[-3] // k.shape[-3]
+    calls: Calls = {"fused": partial(fused, q, k, v, enable_gqa=group > 1)}
+    if group > 1 and not problem.causal:
+        folded = q.reshape(*k.shape[:-2], -1, q.shape[-1])
+        calls["fused, heads as queries"] = lambda: fused(folded, k, v).reshape(q.shape)
     return calls
 
 

@@ -46,7 +46,9 @@ def _take_in_grad(op: str, a: Any, b: Any, grad: Any) -> tuple[Any, ...]:
     return a, b, intake.as_operand(op, "grad", grad)
 
 
-_MATMUL = WeightedOperator("matmul", plan_matmul, _take_in, traits=Trait.EPILOGUE | Trait.BFLOAT16)
+_MATMUL = WeightedOperator(
+    "matmul", plan_matmul, _take_in, traits=Trait.EPILOGUE | Trait.STRIDED | Trait.BFLOAT16
+)
 _LINEAR = WeightedOperator("Linear", plan_linear, _take_in_linear)
 _GRADS = [Operator("matmul_grad", plan_matmul_grad, _take_in_grad, {"of": of}, f" of {of}") for of in "ab"]
 

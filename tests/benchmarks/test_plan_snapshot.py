@@ -43,7 +43,7 @@ def test_kernels_match_the_snapshot(suite, cores):
 
 def test_the_regression_suite_has_a_case_for_every_kernel():
     sources = " ".join(path.read_text() for path in Path(shapes.__file__).parent.rglob("*.py"))
-    kernels = set(re.findall(r'(?<!spec\()"((?:conv|pool|matmul|softmax)\.\w+)"', sources))
+    kernels = set(re.findall(r'(?<!spec\()"((?:attention|conv|pool|matmul|softmax)\.\w+)"', sources))
     gated = " ".join([*GRAPHS, *(str(kernels_by_target(case.problem)) for case in GATED)])
     assert len(kernels) > 20 and not kernels - set(re.findall(r"[\w.]+", gated))
 

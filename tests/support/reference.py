@@ -149,3 +149,16 @@ def matmul_grad(a, b, grad, *, transpose_a=False, transpose_b=False, alpha=1.0):
     grad_a = sum_to_shape(grad @ right.swapaxes(-1, -2), left.shape)
     grad_b = sum_to_shape(left.swapaxes(-1, -2) @ grad, right.shape)
     return swapped(grad_a, transpose_a).reshape(a.shape), swapped(grad_b, transpose_b).reshape(b.shape)
+
+
+def attention(q, k, v, mask=None, causal=False, scale=None):
+    q, k, v = (np.asarray(x, np.float64) for x in (q, k, v))
+    k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(np.float64)
+    if causal:
+        queries, keys = scores.shape[-2:]
+        scores = np.where(np.tri(queries, keys, keys - queries, bool), scores, -np.inf)
+    weights = np.exp(scores - np.nan_to_num(scores.max(-1, keepdims=True), neginf=0))
+    return weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1)

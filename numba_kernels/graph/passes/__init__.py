@@ -9,6 +9,7 @@ from numba_kernels.graph.passes.channels_last import turn_channels_last
 from numba_kernels.graph.passes.common_subexpressions import share_common_subexpressions
 from numba_kernels.graph.passes.exact_zeros import keep_exact_zeros
 from numba_kernels.graph.passes.fold_constants import fold_constants
+from numba_kernels.graph.passes.fuse_attention import fuse_attention
 from numba_kernels.graph.passes.fuse_epilogues import fuse_epilogues
 from numba_kernels.graph.passes.gather_rows import gather_rows
 from numba_kernels.graph.passes.layout import keep_blocked
@@ -27,6 +28,7 @@ PASSES: tuple[Pass, ...] = (
     turn_channels_last,
     gather_rows,
     fuse_epilogues,
+    fuse_attention,
     absorb_moves,
     lower_to_bfloat16,
     keep_blocked,
@@ -34,7 +36,9 @@ PASSES: tuple[Pass, ...] = (
 
 
 def passes_for(precision: str) -> tuple[Pass, ...]:
-    return tuple(run for run in PASSES if run is not lower_to_bfloat16 or precision == "bfloat16")
+    """Attention's kernels multiply in float32, so in bfloat16 its two products stay apart."""
+    skipped = fuse_attention if precision == "bfloat16" else lower_to_bfloat16
+    return tuple(run for run in PASSES if run is not skipped)
 
 
 def optimise(graph: Graph, passes: Sequence[Pass]) -> Graph:

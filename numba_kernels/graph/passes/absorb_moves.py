@@ -1,4 +1,4 @@
-"""Turns the transposes and reshapes around a matmul into the strides that it reads and writes by."""
+"""Turns transposes and reshapes around a matmul or attention into the strides that it reads and writes by."""
 
 from dataclasses import replace
 
@@ -6,13 +6,14 @@ from numba_kernels.graph.ir import Graph, Node
 from numba_kernels.graph.planning import moves_of
 from numba_kernels.graph.rewrite import Editor, rewrite
 from numba_kernels.graph.schedule import undone
+from numba_kernels.ops.traits import Trait
 
 _ABSORBED = ("reshape", "transpose")
 
 
 def _absorb_output(editor: Editor, move: Node) -> Node | None:
     product = editor.producer(move.operands[0]) if move.op in _ABSORBED else None
-    if not (product and product.is_product and editor.uses(product.output) == 1):
+    if not (product and product.has(Trait.STRIDED) and editor.uses(product.output) == 1):
         return None
     computed = product.computed_shape if product.moves_out else product.output.shape
     absorbing = replace(product, moves_out=(*product.moves_out, *moves_of(move)), computed_shape=computed)
@@ -24,7 +25,7 @@ def _absorb_output(editor: Editor, move: Node) -> Node | None:
 
 
 def _absorb_input(editor: Editor, node: Node) -> Node | None:
-    for position, value in enumerate(node.inputs if node.is_product else ()):
+    for position, value in enumerate(node.inputs if node.has(Trait.STRIDED) else ()):
         if not (value and (move := editor.producer(value)) and move.op in _ABSORBED):
             continue
         if move.op == "reshape" and editor.uses(value) > 1:

@@ -26,7 +26,7 @@ def matmul_kernel(team: int, workers: int) -> None:
     for worker in prange(workers):
         parts = join(team, worker)
         while claim(parts):
-            # The body is `multiply_parts`, a tiny product, or the packing of b.
+            # The body is `multiply_parts`, a tiny product, the packing of b, or attention.
             invoke(parts.body, parts.job, parts.operands, parts.tasks)
         leave(parts)
 

@@ -48,5 +48,11 @@ def test_normalisation(name):
     assert_close(getattr(nk, name)(ROWS), getattr(reference, name)(ROWS).astype(np.float32), 1e-6)
 
 
+@pytest.mark.parametrize("queries", [1, 50])
+def test_attention(queries):
+    q = ROWS[:, :queries] / 8
+    assert_close(nk.attention(q, ROWS, ROWS), reference.attention(q, ROWS, ROWS).astype(np.float32), 1e-5)
+
+
 def test_activation():
     assert_close(nk.gelu(ROWS), reference.activate(ROWS, "gelu").astype(np.float32), 1e-6)

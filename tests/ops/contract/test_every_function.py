@@ -50,6 +50,7 @@ COMPUTING = {
     "max_pool2d": Call(nk.max_pool2d, [(2, 5, 6, 7)], dict(kernel_size=2)),
     "avg_pool2d": Call(nk.avg_pool2d, [(2, 5, 6, 7)], dict(kernel_size=2)),
     "matmul": Call(nk.matmul, [(2, 7, 5), (5, 19)]),
+    "attention": Call(nk.attention, [(2, 7, 5), (2, 9, 5), (2, 9, 19)]),
     "Linear": Call(nk.Linear(ones(19, 5), ones(19)), [(2, 7, 5)]),
 }
 CALLS = {

@@ -76,6 +76,7 @@ RECIPES = {
         lambda x: nk.sum_to_shape(x, x.shape[:1] + (1,) * (x.ndim > 0)), X, (0, 3), (0, 1)
     ),
     "matmul": Recipe(lambda x: nk.matmul(x, ones(3, 2)), None, of_empty=(0, 2)),
+    "attention": Recipe(lambda x: nk.attention(x, ones(4, 3), ones(4, 2)), None, of_empty=(0, 2)),
     "Linear": Recipe(nk.Linear(ones(2, 3)), None, of_empty=(0, 2)),
     "matmul_grad of a": Recipe(lambda x: nk.matmul_grad(x, ones(3, 2), ones(0, 2))[0], None),
     "matmul_grad of b": Recipe(lambda x: nk.matmul_grad(ones(2, 0), x, ones(2, 3))[1], None),

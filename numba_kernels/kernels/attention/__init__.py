@@ -1,0 +1,1 @@
+"""Attention, with the softmax kept up to date as each chunk of the keys arrives."""
