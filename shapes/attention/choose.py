@@ -20,8 +20,8 @@ from shapes.elementwise.map import contiguous
 from shapes.integers import even_chunk, round_up
 from shapes.layout.matrix import MatrixCopy, copier
 from shapes.operands import WorkerScratch
-from shapes.plan import Draft, spec
-from shapes.target import BLOCK
+from shapes.plan import Draft, Spec, spec
+from shapes.target import BLOCK, Target
 from shapes.tile.epilogue import EpilogueTypes, TileEpilogue
 from shapes.tile.kind import TileKind, outer_tile
 from shapes.tile.tables import Offsets, Row
@@ -71,7 +71,7 @@ def _panel(problem: Problem, kind: TileKind) -> Panel:
         mask=_copy(mask.dtype, dtype, mask.swapped().strides[-2:], lanes) if mask else MatrixCopy(),
         out=_copy(dtype, out.dtype, lanes[::-1], out.strides[-2:]),
     )
-    return Panel(kind.columns, replace(kind, unrolled=True).spec, staging)
+    return Panel(kind.columns, kind.spec, staging)
 
 
 def _job(problem: Problem, dtype: str, heads: Split, queries: Split, keys: Split) -> AttentionJob:
@@ -141,9 +141,19 @@ def _emit_rows(draft: Draft, problem: Problem, kind: AttentionKind) -> None:
     draft.choose("attention.rows", "few queries share their keys: each takes dot products along k's rows")
 
 
+def _tile(target: Target, dtype: str) -> TileKind:
+    """A panel always fills it, since spare lanes hold zeros."""
+    return replace(outer_tile(target, EpilogueTypes(dtype, dtype, dtype, dtype)), unrolled=True)
+
+
+def _tiled_body(kind: AttentionKind, tile: TileKind) -> Spec:
+    """Its vectors divide the narrowest panel."""
+    return spec("attention.tiled", kind, tile.for_last_pass(1).columns)
+
+
 def _emit_tiled(draft: Draft, problem: Problem, kind: AttentionKind) -> None:
     target, dtype, (*_, group, length, _) = draft.target, kind.dtype, problem.out.shape
-    tile = outer_tile(target, EpilogueTypes(dtype, dtype, dtype, dtype))
+    tile = _tile(target, dtype)
     heads = Split(group, even_chunk(group, tile.columns // length))
     queries = Split(length, min(length, tile.columns))
     widest, last = tile.for_last_pass(heads.chunk * queries.chunk), tile.for_last_pass(heads.chunk * length)
@@ -173,8 +183,7 @@ def _emit_tiled(draft: Draft, problem: Problem, kind: AttentionKind) -> None:
     cycles = (
         turns(job.tasks) * widest.columns * (_seen_keys(job) * key_cycles + depths * costs.copied_element)
     )
-    lanes = BLOCK if tile.register_lanes == BLOCK else BLOCK // 2
-    draft.run(spec("attention.tiled", kind, lanes), job, operands, tasks=turns(job.tasks), cycles=cycles)
+    draft.run(_tiled_body(kind, tile), job, operands, tasks=turns(job.tasks), cycles=cycles)
     draft.choose(
         "attention.tiled",
         f"{heads.chunk * queries.chunk} queries in the lanes meet {keys.chunk} keys at a time"
@@ -189,3 +198,6 @@ def emit_attention(draft: Draft, problem: Problem) -> None:
     k, v = (_with_whole_rows(draft, view, dtype) for view in (problem.k, problem.v))
     emit = _emit_tiled if prod(problem.out.shape[-3:-1]) >= _FEWEST_TILED_QUERIES else _emit_rows
     emit(draft, replace(problem, k=k, v=v), kind)
+    tile = _tile(draft.target, dtype)
+    widths = {tile.for_last_pass(queries).spec for queries in range(1, tile.columns + 1)}
+    draft.siblings = spec("attention.rows", kind), _tiled_body(kind, tile), *widths

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import numba_kernels as nk
+from numba_kernels.kernels import registry
 from tests.onnx.models import int64, load, node, ops, pattern
 from tests.support import reference
 from tests.support.checks import assert_same
@@ -142,7 +143,7 @@ def test_rms_normalization(axis, scale_shape, fused):
     x, scale = pattern(2, 3, 8), pattern(*scale_shape)
     model = load([node("RMSNormalization", "x,s", axis=axis, epsilon=0.25)], x.shape, opset=23, s=scale)
     mean_square = np.mean(np.float64(x) ** 2, tuple(range(axis % 3, 3)), keepdims=True)
-    np.testing.assert_allclose(model(x), x / np.sqrt(mean_square + 0.25) * scale, rtol=1e-6)
+    assert_allclose(model(x), x / np.sqrt(mean_square + 0.25) * scale, rtol=1e-6)
     assert ops(model, x) == ["rms_norm"] + ["multiply"] * (not fused)
 
 
@@ -151,4 +152,22 @@ def test_a_bias_after_a_norm_that_has_no_weight():
     nodes = [node("RMSNormalization", "x,s", "n"), node("Add", "n,b")]
     model = load(nodes, x.shape, opset=23, s=np.float32(1), b=bias)
     expected = x / np.sqrt(np.mean(np.float64(x) ** 2, -1, keepdims=True) + 1e-5) + bias
-    np.testing.assert_allclose(model(x), expected, atol=1e-6)
+    assert_allclose(model(x), expected, atol=1e-6)
+
+
+def test_attention_of_any_length_compiles_nothing_after_its_first_run(monkeypatch):
+    nodes = [
+        node("Transpose", "x", "k", perm=(0, 2, 1)),
+        node("MatMul", "x,k", "s"),
+        node("Softmax", "s", "p"),
+    ]
+    model, asked = load([*nodes, node("MatMul", "p,x")], (2, "length", 8)), []
+    define = registry.address_of
+    monkeypatch.setattr(registry, "address_of", lambda name, how: asked.append(name) or define(name, how))
+    assert ops(model, pattern(2, 3, 8)) == ["attention"]
+    model(pattern(2, 3, 8))
+    asked.clear()
+    for length in (2, 7, 20, 40, 64, 150):
+        x = pattern(2, length, 8) / 4
+        assert_allclose(model(x), reference.attention(x, x, x, scale=1), atol=1e-5)
+    assert not asked
