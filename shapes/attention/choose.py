@@ -97,6 +97,7 @@ def _job(problem: Problem, dtype: str, heads: Split, queries: Split, keys: Split
         causal=problem.causal,
         scale=problem.scale,
         blind=problem.blind,
+        zeroes_nans=problem.zeroes_nans,
         by_rows=_staging_by_rows(problem, dtype),
     )
 
@@ -160,6 +161,7 @@ def _emit_tiled(draft: Draft, problem: Problem, kind: AttentionKind) -> None:
     fitting = target.l1_bytes * 3 // 4 // (widest.columns * dtypes.ITEM_BYTES[dtype])
     count = problem.k.shape[-2]
     keys = Split(count, even_chunk(max(count, 1), min(fitting, _MOST_TILED_KEYS), tile.shape.rows))
+    may_redo = problem.causal or kind.mask == "hiding" or problem.zeroes_nans
     shared = _job(problem, dtype, heads, queries, keys)
     job = TiledJob(
         **vars(shared),
@@ -167,7 +169,7 @@ def _emit_tiled(draft: Draft, problem: Problem, kind: AttentionKind) -> None:
         last_panel=_panel(problem, last),
         mask_by_key=not (shared.query.mask or (heads.chunk > 1 and shared.head.mask)),
         epilogue=TileEpilogue(),
-        redo=spec("attention.rows", kind) if problem.causal or kind.mask == "hiding" else None,
+        redo=spec("attention.rows", kind) if may_redo else None,
     )
     scratch = WorkerScratch()
     operands = TiledOperands(

@@ -24,6 +24,7 @@ class Problem:
     causal: bool
     scale: float
     blind: float
+    zeroes_nans: bool
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,9 @@ class AttentionJob:
     causal: bool
     scale: float
     blind: float
+    """The result of a query that sees no key."""
+    zeroes_nans: bool
+    """Whether a query whose softmax is NaN takes weights of 0 instead. It is not for hidden keys."""
     by_rows: Staging
     """Gives each query a row of whole blocks in the scratch, and stages one query's row of the mask."""
 
@@ -121,4 +125,4 @@ class TiledJob(AttentionJob):
     epilogue: TileEpilogue
     """The tile reads one, though it leaves all its sums unfinished."""
     redo: Spec | None
-    """Where keys are hidden, the body that takes any task whose results are not all finite."""
+    """The body that takes any task whose results are not all finite, where a NaN may need undoing."""

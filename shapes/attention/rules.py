@@ -50,8 +50,9 @@ def plan_attention(
     causal: object = False,
     scale: object = None,
     blind: float = 0.0,
+    zeroes_nans: bool = False,
 ) -> None:
-    """`blind` is the result of a query that sees no key."""
+    """The last two, which are described in the job, give what a spelled-out softmax would."""
     op = draft.op
     stack, group = _stack_shape(op, q.shape, k.shape, v.shape)
     (queries, depth), (keys, value_depth) = q.shape[-2:], v.shape[-2:]
@@ -80,5 +81,6 @@ def plan_attention(
         causal=causal,
         scale=scale,
         blind=blind,
+        zeroes_nans=zeroes_nans,
     )
     emit_attention(draft, problem)

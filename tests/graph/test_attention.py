@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
+from numba_kernels.onnx.values import apply
 from tests.support import data
 from tests.support.checks import assert_close
 
@@ -56,11 +57,32 @@ def test_it_is_one_kernel_with_no_copy_around_it(middle):
         lambda q, k, v, mask: nk.softmax(q @ k) @ v + q,
         lambda q, k, v, mask: nk.softmax(q @ k + mask + mask[0]) @ v,
         lambda q, k, v, mask: nk.matmul(nk.softmax(q @ k), v, transpose_a=True),
+        lambda q, k, v, mask: (weights := guarded(q @ k)) @ v * weights[..., :16],
+        lambda q, k, v, mask: (
+            apply("where", apply("is_nan", p := nk.softmax(q @ k + mask)), np.float32(1), p) @ v
+        ),
         lambda q, k, v, mask: (weights := nk.softmax(q @ k)) @ v * weights[..., :16],
     ],
 )
 def test_near_misses_keep_their_products(middle):
     assert "attention" not in kernels(block(middle), X, MASK)
+
+
+def guarded(scores):
+    weights = nk.softmax(scores)
+    return apply("where", apply("is_nan", weights), np.float32([0]), weights)
+
+
+@pytest.mark.parametrize("queries", [2, 70])
+@pytest.mark.parametrize("softmax", [nk.softmax, guarded])
+@pytest.mark.parametrize("spoilt", [(), (0,), (1,), (2,), (3,), (0, 2)])
+def test_nans_and_infinities_go_where_they_went(queries, softmax, spoilt):
+    rng = np.random.default_rng(1)
+    operands = [data.normal(rng, (4, *shape)) for shape in ((queries, 8), (8, 300), (300, 8), (queries, 300))]
+    operands[3][:, 1] = -np.inf
+    for position in spoilt:
+        operands[position] = data.sprinkle(rng, operands[position])
+    assert kernels(lambda q, k, v, mask: softmax(q @ k + mask) @ v, *operands) == ["attention"]
 
 
 def test_a_short_sequence_is_fused_unless_each_query_has_its_own_mask():

@@ -16,7 +16,7 @@ from numba_kernels.kernels.attention.running import (
     origin_of,
     scale_in_place,
 )
-from numba_kernels.kernels.cursor import advance, cursor_at
+from numba_kernels.kernels.cursor import advance, cursor_at, part_count, part_size
 from numba_kernels.kernels.launch.share import Tasks
 from numba_kernels.kernels.layout.matrix import copy_matrix
 from numba_kernels.kernels.layout.runs import fill_run, zero_run
@@ -47,7 +47,7 @@ def _sum_each(vectors: list[Vector]) -> Vector:
 def build(kind: AttentionKind) -> Routine:
     dtype, typed = kind.dtype, cast_to(kind.dtype)
     lanes = LINE_BYTES // ITEM_BYTES[dtype]
-    zeros, lowest = constant(0, dtype, lanes), constant(-math.inf, dtype, lanes)
+    zeros, lowest, one = constant(0, dtype, lanes), constant(-math.inf, dtype, lanes), constant(1, dtype)
 
     @codegen
     def start_queries(
@@ -123,18 +123,30 @@ def build(kind: AttentionKind) -> Routine:
             add_columns(1, rest)
 
     @codegen
+    def take_zero_weights(
+        job: Pointer, operands: Pointer, v: Pointer, query: Vector, sums_row: Vector
+    ) -> None:
+        """The sums are then 0, but for the columns in which v is not finite."""
+        sums, chunk = operands.sums.cast(dtype) + query * sums_row, job.keys.chunk
+        zero_run(sums, sums_row)
+        zero_run(operands.scores.cast(dtype), chunk)
+        operands.totals.cast(dtype)[query] = 0
+        for part in repeat(part_count(job.keys)):
+            add_values(job, operands, v + part * chunk * job.key.v, sums, part_size(job.keys, part), one)
+
+    @codegen
     def normalise(job: Pointer, operands: Pointer, count: Vector, sums_row: Vector) -> None:
         for query in repeat(count):
             sums, total = operands.sums.cast(dtype) + query * sums_row, operands.totals.cast(dtype)[query]
             for turn in repeat(sums_row // lanes):
                 place = sums + turn * lanes
-                place.store(normalised(place.load(lanes), total, convert(job.blind, dtype)))
+                place.store(normalised(job, place.load(lanes), total))
 
     has_mask = kind.mask != "none"
 
     def attend_by_rows(job: AttentionJob, operands: AttentionOperands, tasks: Tasks) -> None:
         cursor, task, staging = cursor_at(job.tasks, tasks.start), new_task(), job.by_rows
-        queries, sums = typed(operands.queries), typed(operands.sums)
+        queries, sums, totals = typed(operands.queries), typed(operands.sums), typed(operands.totals)
         q_row, sums_row = (job.depth + BLOCK - 1) // BLOCK * BLOCK, staging.out.source_row
         for _ in range(tasks.start, tasks.stop):
             locate(task, job, cursor)
@@ -158,6 +170,9 @@ def build(kind: AttentionKind) -> Routine:
                     score(job, queries + query * q_row, k, typed(operands.scores), keys)
                     decay = exponentiate(operands, query, keys)
                     add_values(job, operands, v, sums + query * sums_row, keys, decay)
+            for query in range(count * job.zeroes_nans):
+                if totals[query] != totals[query]:
+                    take_zero_weights(job, operands, typed(operands.v) + cursor.v, query, sums_row)
             normalise(job, operands, count, sums_row)
             for head in range(task.heads):
                 out = operands.out + (cursor.out + head * job.head.out)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from numba_kernels.kernels.cursor import part_size, turn_of
 from numba_kernels.simd.bridge import codegen, on_stack
+from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import repeat
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.vector import Vector, at_least, at_most, where
@@ -51,5 +52,6 @@ def origin_of(peak: Vector) -> Vector:
     return where(peak.equals(-math.inf), 0.0, peak)
 
 
-def normalised(sums: Vector, total: Vector, blind: Vector) -> Vector:
+def normalised(job: Pointer, sums: Vector, total: Vector) -> Vector:
+    blind = where(job.zeroes_nans.differs(0), sums, convert(job.blind, sums.dtype))
     return where(total.equals(0), blind, sums * (1.0 / total))

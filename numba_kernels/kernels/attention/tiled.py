@@ -148,7 +148,7 @@ def build(kind: AttentionKind, lanes: int) -> Routine:
             total = (operands.totals.cast(dtype) + turn * lanes).load(lanes)
             for row in repeat(job.value_depth):
                 place = operands.sums.cast(dtype) + row * columns + turn * lanes
-                results = normalised(place.load(lanes), total, convert(job.blind, dtype))
+                results = normalised(job, place.load(lanes), total)
                 place.store(results)
                 poison.value += results - results
         return fold(poison.value, operator.add)
