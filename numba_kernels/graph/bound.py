@@ -11,11 +11,13 @@ from numba_kernels.graph.passes import optimise, passes_for
 from numba_kernels.graph.tracer import trace
 from numba_kernels.kernels.launch import from_njit
 from numba_kernels.ops import intake
+from numba_kernels.ops.attention import attention
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.out import unwrapped
 from numba_kernels.ops.reductions import layer_norm, refuse_shape_as_weight
 
 _OPERAND_KEYWORDS = ("x", "y", "a", "b", "weight", "bias", "residual")
+_ATTENTION_KEYWORDS = ("q", "k", "v", "mask")
 _OPTIONS_GIVEN_AS_LISTS = {"axis", "axes", "shape", "kernel_size"}
 
 
@@ -56,7 +58,7 @@ class BoundStep:
 def _is_operand(function: Callable[..., Any], argument: int | str) -> bool:
     """Whether the array at this position or keyword is passed to the step, rather than fixed as an option."""
     if isinstance(argument, str):
-        return argument in _OPERAND_KEYWORDS
+        return argument in (_ATTENTION_KEYWORDS if function is attention else _OPERAND_KEYWORDS)
     if not getattr(function, "__module__", "").startswith("numba_kernels.ops"):
         return True
     return not set(list(signature(function).parameters)[argument : argument + 1]) & _OPTIONS_GIVEN_AS_LISTS
@@ -67,8 +69,8 @@ def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundSte
 
     The step takes arrays like those given here, in the same order, and then `out`. All are C-contiguous, and
     `out` overlaps none. Python scalars, options and a layer's weights are fixed, and so is an array
-    given by a keyword other than x, y, a, b, weight, bias and residual. Inside `@njit` it runs
-    serially, with scratch of its own, so it is safe in `prange`.
+    given by a keyword other than x, y, a, b, weight, bias and residual, or for `attention` q, k, v and mask.
+    Inside `@njit` it runs serially, with scratch of its own, so it is safe in `prange`.
     """
     if unwrapped("bind", kwargs.pop("out", None)) is not None:
         raise TypeError("bind: out is passed to the step, not to bind.")

@@ -188,7 +188,7 @@ def _emit_tiled(draft: Draft, problem: Problem, kind: AttentionKind) -> None:
     draft.run(_tiled_body(kind, tile), job, operands, tasks=turns(job.tasks), cycles=cycles)
     draft.choose(
         "attention.tiled",
-        f"{heads.chunk * queries.chunk} queries in the lanes meet {keys.chunk} keys at a time"
+        f"{heads.chunk * queries.chunk} queries in the lanes meet {min(keys.chunk, count)} keys at a time"
         + ", and none past the last that they see" * problem.causal,
     )
     draft.note(f"tile: {widest}")

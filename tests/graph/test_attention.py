@@ -55,6 +55,7 @@ def test_it_is_one_kernel_with_no_copy_around_it(middle):
         lambda q, k, v, mask: nk.softmax(nk.tanh(q @ k)) @ v,
         lambda q, k, v, mask: nk.softmax(q @ k) @ v * 2,
         lambda q, k, v, mask: nk.softmax(q @ k) @ v + q,
+        lambda q, k, v, mask: nk.softmax(q[0] @ k[0]) @ v,
         lambda q, k, v, mask: nk.softmax(q @ k + mask + mask[0]) @ v,
         lambda q, k, v, mask: nk.matmul(nk.softmax(q @ k), v, transpose_a=True),
         lambda q, k, v, mask: (weights := guarded(q @ k)) @ v * weights[..., :16],
@@ -73,6 +74,7 @@ def guarded(scores):
     return apply("where", apply("is_nan", weights), np.float32([0]), weights)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("queries", [2, 70])
 @pytest.mark.parametrize("softmax", [nk.softmax, guarded])
 @pytest.mark.parametrize("spoilt", [(), (0,), (1,), (2,), (3,), (0, 2)])

@@ -26,6 +26,8 @@ def _obstacle(editor: Editor, scores: Node, softmax: Node, root: Node) -> str | 
         return "the scores or their softmax have another use"
     if any(root.inputs[BIAS:]) or root.options["alpha"] != 1 or {scores.activation, root.activation} != {X}:
         return "a product does more than attention's would"
+    if math.prod(root.output.shape[:-2]) > math.prod(scores.output.shape[:-2]):
+        return "the same scores weigh several values, and would be computed again for each"
     if all(scores.inputs[BIAS:]):
         return "the scores have two masks"
     if not all(beats_two_products(scores.output.shape[-1], mask.shape) for mask in scores.operands[BIAS:]):

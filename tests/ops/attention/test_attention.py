@@ -138,6 +138,13 @@ def test_matrices_and_one_head_of_queries_for_several_of_keys():
     assert_close(nk.attention(q[0], k[0], v[0]), expected[0], 1e-5)
 
 
+def test_a_bound_step_takes_the_operands_that_were_named():
+    (q, k, v), seen = operands(9), np.arange(150) < 100
+    step, out = nk.bind(nk.attention, q, k=k, v=v, mask=seen), np.empty_like(q)
+    step(q, v, k, ~seen, out)
+    assert_close(out, np.float32(reference.attention(q, v, k, mask=~seen)), 1e-5)
+
+
 def test_memory_grows_with_the_length_and_not_its_square():
     q, k, v = operands(6000, 6000, heads=1)
     nk.attention(q[:, :100], k[:, :100], v[:, :100], causal=True)
