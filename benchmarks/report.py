@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import geometric_mean
+from operator import truediv
+from statistics import geometric_mean, median
 
 from benchmarks.cases import Case, Suite
 from benchmarks.contenders import US
@@ -19,6 +20,11 @@ class Row:
 
     def speed(self, rivals: list[str]) -> float:
         return self.fastest(rivals) / self.timings[US].seconds
+
+    def by_round(self, rivals: list[str]) -> float:
+        """The median ratio of turns that followed each other, against the rival that does best by it."""
+        ours = self.timings[US].turns
+        return min(median(map(truediv, self.timings[name].turns, ours)) for name in rivals)
 
 
 class Report:
@@ -50,6 +56,8 @@ class Report:
             yield f"against {rival}: {_speeds(rows, [rival])}"
         if len(self._rivals) > 1:
             yield f"against the fastest for each case: {_speeds(rows, self._rivals)}"
+        paired = [row.by_round(self._rivals) for row in rows]
+        yield f"by round: geometric mean {geometric_mean(paired):.2f}x, worst {min(paired):.2f}x"
         for title, cases in self._suite.subsets.items():
             if subset := [row for row in rows if row.case in cases]:
                 yield f"{title}: {_speeds(subset, self._rivals)}"

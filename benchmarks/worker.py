@@ -16,6 +16,8 @@ HOPELESS = 2.0  # a form this many times slower than the contender's best gets n
 class Timing(NamedTuple):
     seconds: float
     form: str
+    turns: tuple[float, ...]
+    """Of that form, in order."""
 
 
 class Worker(Process):
@@ -33,7 +35,7 @@ class Worker(Process):
 
 # The rest runs in the worker's process.
 _forms: dict[str, Form] = {}
-_best_seconds: dict[str, float] = {}
+_turns: dict[str, list[float]] = {}
 
 
 def _prepare(name: str, problem: Problem, threads: int, checked: bool) -> None:
@@ -41,7 +43,7 @@ def _prepare(name: str, problem: Problem, threads: int, checked: bool) -> None:
     problem = contender.restate(problem)
     operands = random_operands(problem)
     _forms.clear()
-    _best_seconds.clear()
+    _turns.clear()
     _forms.update(contender.load().forms(problem, operands, threads))
     for form in _forms.values():
         result = form.run()
@@ -50,8 +52,8 @@ def _prepare(name: str, problem: Problem, threads: int, checked: bool) -> None:
 
 
 def _measure(seconds: float) -> Timing:
-    cutoff = HOPELESS * min(_best_seconds.values(), default=inf)
+    cutoff = HOPELESS * min(map(min, _turns.values()), default=inf)
     for name, form in _forms.items():
-        if name not in _best_seconds or _best_seconds[name] <= cutoff:
-            _best_seconds[name] = min(settled(form.samples(seconds)), _best_seconds.get(name, inf))
-    return min(Timing(best, name) for name, best in _best_seconds.items())
+        if min(own := _turns.setdefault(name, []), default=0) <= cutoff:
+            own.append(settled(form.samples(seconds)))
+    return min(Timing(min(own), name, tuple(own)) for name, own in _turns.items())
