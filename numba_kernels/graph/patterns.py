@@ -230,4 +230,5 @@ def apply_fusions(graph: Graph, fusions: Sequence[Fusion]) -> None:
                     return outcome
         return None
 
-    rewrite(graph, fuse)
+    if possible:
+        rewrite(graph, fuse)

@@ -24,12 +24,17 @@ def join(vectors: Sequence[Vector]) -> Vector:
     return low.shuffled(range(2 * low.lanes), high)
 
 
-def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:
-    """Combine all the lanes, of which there are a power of two, in a fixed order."""
-    while vector.lanes > 1:
+def fold_to(vector: Vector, combine: Callable[[Vector, Vector], Vector], lanes: int) -> Vector:
+    """Combine its halves until that many lanes are left. Both counts are powers of two."""
+    while vector.lanes > lanes:
         half = vector.lanes // 2
         vector = combine(vector.shuffled(range(half)), vector.shuffled(range(half, 2 * half)))
-    return vector[0]
+    return vector
+
+
+def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+    """Combine all the lanes, of which there are a power of two, in a fixed order."""
+    return fold_to(vector, combine, 1)[0]
 
 
 def padded(scalars: Sequence[Vector], lanes: int) -> Vector:

@@ -160,7 +160,7 @@ def _emit_tiled(draft: Draft, problem: Problem, kind: AttentionKind) -> None:
     widest, last = tile.for_last_pass(heads.chunk * queries.chunk), tile.for_last_pass(heads.chunk * length)
     fitting = target.l1_bytes * 3 // 4 // (widest.columns * dtypes.ITEM_BYTES[dtype])
     count = problem.k.shape[-2]
-    keys = Split(count, even_chunk(max(count, 1), min(fitting, _MOST_TILED_KEYS), tile.shape.rows))
+    keys = Split(count, even_chunk(count, min(fitting, _MOST_TILED_KEYS), tile.shape.rows))
     may_redo = problem.causal or kind.mask == "hiding" or problem.zeroes_nans
     shared = _job(problem, dtype, heads, queries, keys)
     job = TiledJob(
@@ -201,5 +201,5 @@ def emit_attention(draft: Draft, problem: Problem) -> None:
     emit = _emit_tiled if prod(problem.out.shape[-3:-1]) >= _FEWEST_TILED_QUERIES else _emit_rows
     emit(draft, replace(problem, k=k, v=v), kind)
     tile = _tile(draft.target, dtype)
-    widths = {tile.for_last_pass(queries).spec for queries in range(1, tile.columns + 1)}
+    widths = (width.spec for width in tile.widths())
     draft.siblings = spec("attention.rows", kind), _tiled_body(kind, tile), *widths

@@ -191,8 +191,9 @@ def _operands(product: Product, b: View, job: TiledJob, kind: TileKind) -> Tiled
 
 def _siblings(kind: TileKind) -> tuple[Spec, ...]:
     """The tiles that any other number of columns could need."""
-    widths = {kind.for_last_pass(rest) for rest in range(1, kind.columns + 1)}
-    return tuple(replace(tile, unrolled=unrolled).spec for tile in widths for unrolled in (False, True))
+    return tuple(
+        replace(tile, unrolled=unrolled).spec for tile in kind.widths() for unrolled in (False, True)
+    )
 
 
 def emit_tiled(draft: Draft, product: Product, sums: ProductAxis) -> None:

@@ -65,6 +65,10 @@ class TileKind:
             return replace(self, shape=Tile(self.shape.rows, 1, BLOCK // 2))
         return replace(self, shape=replace(self.shape, vectors=ceil_div(rest, self.shape.lanes)))
 
+    def widths(self) -> set["TileKind"]:
+        """Every variant of a dense tile that a last pass can take. Each is whole half blocks wide."""
+        return {self.for_last_pass(rest) for rest in range(BLOCK // 2, self.columns + 1, BLOCK // 2)}
+
     def covered(self, columns: int) -> int:
         """The columns that are computed to get `columns`."""
         return (columns - 1) // self.columns * self.columns + self.for_last_pass(columns).columns

@@ -25,23 +25,19 @@ from numba_kernels.simd.bridge import cast_to, codegen, routine
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import Variable, repeat, when
 from numba_kernels.simd.functions import exp_of_nonpositive
-from numba_kernels.simd.lanes import first_lanes, fold, transpose_quads
+from numba_kernels.simd.lanes import first_lanes, fold, fold_to, transpose_quads
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.vector import Vector, at_least, at_most, constant, fma, where
 from shapes.attention.job import AttentionJob, AttentionKind, AttentionOperands
 from shapes.dtypes import ITEM_BYTES
 from shapes.operands import LINE_BYTES
-from shapes.target import BLOCK
 
 _QUAD = 4
 
 
 def _sum_each(vectors: list[Vector]) -> Vector:
     """The sums of four vectors' lanes, side by side."""
-    sums = reduce(operator.add, transpose_quads(vectors))
-    while (half := sums.lanes // 2) >= _QUAD:
-        sums = sums.shuffled(range(half)) + sums.shuffled(range(half, 2 * half))
-    return sums
+    return fold_to(reduce(operator.add, transpose_quads(vectors)), operator.add, _QUAD)
 
 
 def build(kind: AttentionKind) -> Routine:
@@ -147,7 +143,7 @@ def build(kind: AttentionKind) -> Routine:
     def attend_by_rows(job: AttentionJob, operands: AttentionOperands, tasks: Tasks) -> None:
         cursor, task, staging = cursor_at(job.tasks, tasks.start), new_task(), job.by_rows
         queries, sums, totals = typed(operands.queries), typed(operands.sums), typed(operands.totals)
-        q_row, sums_row = (job.depth + BLOCK - 1) // BLOCK * BLOCK, staging.out.source_row
+        q_row, sums_row = staging.q.destination_row, staging.out.source_row
         for _ in range(tasks.start, tasks.stop):
             locate(task, job, cursor)
             length, count = task.queries, task.heads * task.queries
