@@ -20,8 +20,8 @@ from benchmarks.runtimes import Feed
 from benchmarks.timing import sample, settled
 from numba_kernels.graph.executor import Executable
 from numba_kernels.kernels.launch.encoding import Encoded
+from numba_kernels.kernels.launch.record import StepRecord
 from numba_kernels.kernels.launch.share import (
-    Launch,
     buffer_at,
     find_operands,
     new_buffers,
@@ -29,14 +29,12 @@ from numba_kernels.kernels.launch.share import (
     run_tasks,
     start_phase,
 )
-from numba_kernels.kernels.launch.step import launch_of
 from numba_kernels.kernels.launch.team import CLAIMS, MOST_HELPED, clock
 from numba_kernels.ops.targets import current_target, using
 from numba_kernels.runtime.compiler import Routine, address_of
 from numba_kernels.runtime.host import cpu_name
 from numba_kernels.runtime.memory import aligned_bytes
-from numba_kernels.runtime.system import SYSTEM, System
-from numba_kernels.simd.bridge import cast_to, routine
+from numba_kernels.simd.bridge import cast_to, pointer_at, routine
 from numba_kernels.simd.pointer import Pointer
 from shapes.operands import LINE_BYTES
 from shapes.plan import SCRATCH, Phase
@@ -44,15 +42,14 @@ from shapes.sharing import BLOCKING_CORES
 
 WAIT_SECONDS = 2e-6
 """Allowed for the wait at the end of each phase."""
-as_integers = cast_to("int64")
+as_integers, as_step = cast_to("int64"), cast_to(StepRecord)
 
 
 @dataclass(frozen=True)
 class Timing:
-    launch: Launch
-    shared_bytes: int
+    step: int
+    phase: int
     workers: int
-    system: System
 
 
 def finish_time(times: Sequence[float], workers: int, balances: bool) -> float:
@@ -76,9 +73,10 @@ def finish_time(times: Sequence[float], workers: int, balances: bool) -> float:
 
 def _timer() -> Routine:
     def time_tasks(timing: Timing, addresses: Pointer, nanoseconds: Pointer) -> None:
-        launch, buffers, share = timing.launch, new_buffers(), new_share()
+        step = as_step(pointer_at(timing.step))
+        launch, buffers, share = step.launches[timing.phase], new_buffers(), new_share()
         buffers.table, buffers.in_tuple = addresses, False
-        buffers.worker_scratch = buffer_at(buffers, SCRATCH) + timing.shared_bytes
+        buffers.worker_scratch = buffer_at(buffers, SCRATCH) + step.shared_bytes
         buffers.status = buffers.worker_scratch + -LINE_BYTES
         for worker in range(timing.workers):
             # A worker keeps what it has prepared from task to task, but starts with nothing.
@@ -87,10 +85,10 @@ def _timer() -> Routine:
             for task in range(
                 launch.tasks * worker // timing.workers, launch.tasks * (worker + 1) // timing.workers
             ):
-                started = clock(timing.system)
+                started = clock(step.system)
                 share.tasks.start, share.tasks.stop = task, task + 1
                 run_tasks(share)
-                as_integers(nanoseconds)[task] = clock(timing.system) - started
+                as_integers(nanoseconds)[task] = clock(step.system) - started
 
     return routine(time_tasks)
 
@@ -100,14 +98,16 @@ class Machine:
 
     def __init__(self, model: Any, feed: Feed, cores: int) -> None:
         with using(replace(current_target(), cores=cores)):
-            self._executable = executable = Executable(model.graph(**feed))
+            executable = Executable(model.graph(**feed))
+            self._linked = linked = executable.linked()
         self._cores, self._inputs = cores, list(feed.values())
-        self._arrays = aligned_bytes(executable.step.scratch_bytes), *executable.buffers_for(self._inputs)
+        self._arrays = aligned_bytes(linked.step.scratch_bytes), *linked.buffers_for(self._inputs)
         self._addresses = np.array([array.ctypes.data for array in self._arrays], np.int64)
+        plans = (call.plan for call in executable.schedule.calls)
+        phases = [(plan.kernel, phase) for plan in plans for phase in plan.program.phases]
         self._phases = [
-            (call.plan.kernel, phase, Encoded(self._timing(phase)))
-            for call, phases in zip(executable.schedule.calls, executable.phases, strict=True)
-            for phase in phases
+            (kernel, phase, Encoded(self._timing(number, phase)).placed())
+            for number, (kernel, phase) in enumerate(phases)
         ]
         self._time_tasks = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(
             address_of(getsource(_timer), _timer)
@@ -116,17 +116,17 @@ class Machine:
     def _workers(self, phase: Phase) -> int:
         return min(self._cores, phase.most_workers)
 
-    def _timing(self, phase: Phase) -> Timing:
-        return Timing(launch_of(0, phase), self._executable.step.shared_bytes, self._workers(phase), SYSTEM)
+    def _timing(self, number: int, phase: Phase) -> Timing:
+        return Timing(self._linked.step.words.ctypes.data, number, self._workers(phase))
 
     def one_thread_seconds(self) -> float:
-        return settled(sample(lambda: self._executable(self._inputs), 0))
+        return settled(sample(lambda: self._linked(self._inputs), 0))
 
     def task_seconds(self) -> list[np.ndarray]:
         """For each phase, of each task alone, in its place in a whole run."""
         times = [np.zeros(phase.tasks, np.int64) for _, phase, _ in self._phases]
         for (_, _, timing), own in zip(self._phases, times, strict=True):
-            self._time_tasks(timing.words.ctypes.data, self._addresses.ctypes.data, own.ctypes.data)
+            self._time_tasks(timing.ctypes.data, self._addresses.ctypes.data, own.ctypes.data)
         return [own / 1e9 for own in times]
 
     def simulated_seconds(self) -> Counter[str]:

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from numba_kernels import _shadowing  # noqa: F401  It checks `shapes` before anything imports that.
+from numba_kernels.in_njit import declare as _declare  # noqa: F401  It tells Numba of our functions.
 from numba_kernels.ops.activations import (
     clip,
     gelu,

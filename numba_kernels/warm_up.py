@@ -9,7 +9,8 @@ import numpy as np
 import numba_kernels as nk
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.schedule import Schedule
-from numba_kernels.kernels.launch.step import Step
+from numba_kernels.kernels.launch.encoding import Encoded
+from numba_kernels.kernels.launch.step import step_record
 from numba_kernels.kernels.registry import PARALLEL_LOOPS, parallel_loop_for
 from numba_kernels.ops.targets import current_target, using
 from numba_kernels.runtime import cache, threads
@@ -56,7 +57,7 @@ def _compile_for_other_machines(graph: Graph) -> None:
         with using(replace(current_target(), cores=cores)):
             for plan in {id(call.plan): call.plan for call in Schedule(graph).calls}.values():
                 for program in (plan.program, *(packing.program for packing in plan.packings)):
-                    Step(program, joins_phases=True)
+                    Encoded(step_record(program, joins_phases=True))
 
 
 def fill_cache(graph: Graph | None) -> str:

@@ -2,11 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import pairwise
 from math import prod
 from typing import Self, TypeVar
 
-from shapes.integers import ceil_div, even_chunk, round_up
+from shapes.integers import (
+    ceil_div,
+    clamped,
+    even_chunk,
+    larger,
+    round_up,
+    smaller,
+)
 from shapes.sharing import BLOCKING_CORES
 from shapes.view import Shape, View
 
@@ -60,8 +68,30 @@ class Split:
 
     def finer(self, tasks: int, others: int, unit: int, shortest: int = 0) -> "Split":
         """Cut further, to make about `tasks` together with `others` parts along the other axes."""
-        chunk = max(even_chunk(self.size, self.size * others // tasks, unit), round_up(shortest, unit))
-        return Split(self.size, min(chunk, self.chunk))
+        chunk = larger(even_chunk(self.size, self.size * others // tasks, unit), round_up(shortest, unit))
+        return Split(self.size, smaller(chunk, self.chunk))
+
+
+@dataclass(frozen=True)
+class Span:
+    """A `range` whose start and count may be symbolic."""
+
+    start: int
+    count: int
+    step: int = 1
+
+    @classmethod
+    def between(cls, start: int, stop: int, step: int = 1) -> "Span":
+        return cls(
+            start, max(ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step), 0), step
+        )
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.count * self.step
+
+    def __repr__(self) -> str:
+        return f"{self.start}:{self.stop}" + f":{self.step}" * (self.step != 1)
 
 
 def merged(axes: Iterable[_Axis]) -> list[_Axis]:
@@ -90,9 +120,10 @@ def imbalance(splits: list[Split], cores: int = BLOCKING_CORES) -> float:
         for i, split in enumerate(splits):
             below //= split.parts
             part, task = divmod(task, below)
-            done += scale * min(part * split.chunk, split.size) * prod(s.size for s in splits[i + 1 :])
-            scale *= max(min(split.chunk, split.size - part * split.chunk), 0)
+            done += scale * smaller(part * split.chunk, split.size) * prod(s.size for s in splits[i + 1 :])
+            scale *= clamped(split.size - part * split.chunk, 0, split.chunk)
         return done
 
-    marks = [work_before(tasks * core // cores) for core in range(cores + 1)]
-    return max(b - a for a, b in pairwise(marks)) * cores / marks[-1]
+    inner = (work_before(tasks * core // cores) for core in range(1, cores))
+    marks = 0, *inner, prod(split.size for split in splits)
+    return reduce(larger, (b - a for a, b in pairwise(marks))) * cores / marks[-1]

@@ -4,6 +4,7 @@ from typing import Any
 
 from shapes import options
 from shapes.errors import MAX_RANK, ShapeError
+from shapes.symbolic.size import fixed, varies
 from shapes.view import Shape
 
 
@@ -25,13 +26,14 @@ def read_shape(op: str, shape: Any) -> Shape:
 def broadcast(op: str, *shapes: Shape) -> Shape:
     result = []
     for axis in range(-max(map(len, shapes), default=0), 0):
-        sizes = sorted({shape[axis] for shape in shapes if len(shape) >= -axis} - {1})
-        if len(sizes) > 1:
+        size, *others = [s[axis] for s in shapes if len(s) >= -axis and s[axis] != 1] or [1]
+        if any(other != size for other in others):
+            first, second, *_ = sorted({size, *others})
             raise ShapeError(
                 f"{op}: shapes {' and '.join(map(str, shapes))} do not broadcast: "
-                f"axis {axis} has sizes {sizes[0]} and {sizes[1]}, and neither is 1."
+                f"axis {axis} has sizes {first} and {second}, and neither is 1."
             )
-        result.append(sizes[0] if sizes else 1)
+        result.append(next((other for other in others if not varies(other)), size))
     return tuple(result)
 
 
@@ -47,7 +49,7 @@ def check_broadcasts_to(op: str, name: str, shape: Shape, goal: Shape, goal_name
 
 def trailing_axes(op: str, x: Shape, y: Shape, axis: Any) -> int:
     """How many axes of size 1 follow the lower-rank shape when it starts at `axis` of the other."""
-    if axis is None or (axis := options.integer(op, "axis", axis)) == -1:
+    if axis is None or (axis := fixed(options.integer(op, "axis", axis))) == -1:
         return 0
     spare = abs(len(x) - len(y))
     if not 0 <= axis <= spare:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from shapes.errors import ShapeError
+from shapes.symbolic.size import Size, fixed
 from shapes.view import Shape
 
 
@@ -26,7 +27,7 @@ def integer(op: str, name: str, value: object) -> int:
     value = _item(value)
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{op}: {name} must be an integer, not {value!r}.")
-    return operator.index(value)
+    return value.scope.own(value) if type(value) is Size else operator.index(value)
 
 
 def integers(op: str, name: str, value: object) -> Shape:
@@ -35,12 +36,14 @@ def integers(op: str, name: str, value: object) -> Shape:
 
 
 def number(op: str, name: str, value: object) -> int | float:
+    """A symbolic float stays so."""
     value = _item(value)
+    value = value.scope.own(value) if type(value) is Size and isinstance(value, float) else fixed(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{op}: {name} must be a real number, not {value!r}.")
     if isinstance(value, int) and value.bit_length() > 1023:
         raise ValueError(f"{op}: {name} is too large for a float.")
-    return value
+    return float(value) if type(value) is not Size and isinstance(value, float) else value
 
 
 def flag(op: str, name: str, value: object) -> bool:
@@ -58,7 +61,7 @@ def choice(op: str, name: str, value: object, allowed: tuple[str, ...]) -> str:
 
 def axis_index(op: str, axis: object, shape: Shape, new_axes: int = 0) -> int:
     """An axis counted from the front. This is the one rule for 0-D: it takes axes 0 and -1."""
-    axis = integer(op, "axis", axis)
+    axis = fixed(integer(op, "axis", axis))
     rank = max(len(shape) + new_axes, 1)
     if not -rank <= axis < rank:
         raise ShapeError(f"{op}: axis {axis} is out of range for shape {shape}; use {-rank} to {rank - 1}.")

@@ -2,10 +2,17 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from math import floor
 
 from shapes.dtypes import ITEM_BYTES
 from shapes.errors import ShapeError, check_size
-from shapes.integers import round_up
+from shapes.integers import (
+    if_less,
+    larger,
+    round_up,
+    smaller,
+)
 from shapes.lazy import lazy
 from shapes.operands import LINE_BYTES, MOST_OPERANDS, WORKER, Operands
 from shapes.target import Target
@@ -32,11 +39,12 @@ def spec(name: str, *arguments: Hashable) -> Spec:
 
 @dataclass(frozen=True)
 class Fault:
-    """What it means when a phase reports a value through its status. The value goes between the two texts."""
+    """What it means when a phase reports a value through its status."""
 
     error: type[Exception]
-    before: str
-    after: str
+    label: str
+    text: str
+    """A format, with the fields `value` and `limit`."""
 
 
 @dataclass(frozen=True)
@@ -203,7 +211,7 @@ class Draft:
         fault: Fault | None = None,
     ) -> None:
         """Add a phase. `cycles` is a rough cost, which decides whether threads are worth waking."""
-        views, costs, cycles = list(operands), self.target.costs, min(int(cycles), _MOST_CYCLES)
+        views, costs, cycles = list(operands), self.target.costs, smaller(floor(cycles), _MOST_CYCLES)
         if len(views) > MOST_OPERANDS:
             raise ValueError(
                 f"{self.op}: {len(views)} operands are past a kernel's limit of {MOST_OPERANDS}."
@@ -216,7 +224,7 @@ class Draft:
             for view in views
             if view and view.buffer == WORKER
         )
-        worker_bytes = round_up(max(own, default=0), LINE_BYTES)
+        worker_bytes = round_up(reduce(larger, own, 0), LINE_BYTES)
         check_size(self.op, "a worker's scratch", (worker_bytes,), 1)
         if tasks:
             phase = Phase(
@@ -226,10 +234,10 @@ class Draft:
                 tasks=tasks,
                 cycles=cycles,
                 worker_bytes=worker_bytes,
-                most_workers=min(tasks, cycles // costs.worker_share)
+                most_workers=smaller(tasks, cycles // costs.worker_share)
                 if cycles >= costs.parallel_phase
                 else 1,
-                balances=cycles >= costs.balanced_phase,
+                balances=if_less(cycles, costs.balanced_phase, False, True),
                 fault=fault,
             )
             self._phases.append(phase)
@@ -239,7 +247,7 @@ class Draft:
         if not source.constant:
             return packer(self, source)
         once = Draft(self.op, self.target)
-        views = packer(once, replace(source, buffer=FIRST_INPUT, constant=False))
+        views = packer(once, replace(source.fixed(), buffer=FIRST_INPUT, constant=False))
         buffer = FIRST_INPUT + self.inputs + len(self._packings)
         self._packings.append(Packing(source.buffer, once.program()))
         return tuple(replace(view, buffer=buffer) for view in views)

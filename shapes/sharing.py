@@ -5,9 +5,18 @@ tasks finer: each part is cut into slices, one for each task. A body joins the n
 given, so fine tasks cost nothing when few threads run them.
 """
 
+from math import floor
 from typing import NamedTuple
 
-from shapes.integers import ceil_div
+from shapes.integers import (
+    ceil_div,
+    cheapest,
+    clamped,
+    larger,
+    round_up,
+    smaller,
+)
+from shapes.symbolic.size import varies
 from shapes.target import Target
 
 BLOCKING_CORES = 2
@@ -21,8 +30,15 @@ _SLACK = 0.25
 
 def task_count(cycles: float, target: Target) -> int:
     """Up to 32 tasks a core, so that a fast core can take over from a slow one. Each repays claiming it."""
-    wanted = min(cycles // target.costs.shortest_task, _TASKS_PER_CORE * max(target.cores, BLOCKING_CORES))
-    return int(max(wanted, cycles // _LONGEST_TASK_CYCLES, 1))
+    most = _TASKS_PER_CORE * max(target.cores, BLOCKING_CORES)
+    wanted = clamped(floor(cycles / target.costs.shortest_task), 1, most)
+    return larger(wanted, floor(cycles / _LONGEST_TASK_CYCLES))
+
+
+def part_counts(fewest: int, cores: int = BLOCKING_CORES) -> list[int]:
+    """Those worth trying: the fewest that fit the cache, and the fewest that the cores share evenly."""
+    even = round_up(fewest, cores)
+    return [fewest, even] if varies(even - fewest) or even != fewest else [fewest]
 
 
 class Slicing(NamedTuple):
@@ -46,10 +62,11 @@ def best_slicing(
         mean, longest = divided / slices + repeated, divided * ceil_div(units, slices) / units + repeated
         return Slicing((ceil_div(parts * slices, cores) - 1 + _SLACK) * mean + longest, slices)
 
-    fewest = min(int(cycles / parts // _LONGEST_TASK_CYCLES) + 1, units)
-    counts = {fewest}
+    counts = [fewest := smaller(floor(cycles / parts / _LONGEST_TASK_CYCLES) + 1, units)]
     if cores > BLOCKING_CORES:
-        most = min(units, max(int(cycles / parts // costs.shortest_slice), 1))
+        most = clamped(floor(cycles / parts / costs.shortest_slice), 1, units)
         for tasks in range(cores, _MOST_SLICES_PER_CORE * cores + 1, cores):
-            counts |= {max(min(count, most), fewest) for count in (tasks // parts, ceil_div(tasks, parts))}
-    return min(map(slicing, counts))
+            counts += [
+                larger(smaller(count, most), fewest) for count in (tasks // parts, ceil_div(tasks, parts))
+            ]
+    return Slicing(*cheapest([slicing(count) for count in counts]))

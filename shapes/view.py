@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from itertools import accumulate
 from math import prod
+from operator import mul
 
 from shapes.dtypes import ITEM_BYTES
-from shapes.integers import ceil_div
+from shapes.integers import (
+    ceil_div,
+)
+from shapes.symbolic.size import all_fixed
 from shapes.target import BLOCK
 
 Shape = tuple[int, ...]
 
 
-@lru_cache(maxsize=256)
 def contiguous_strides(shape: Shape) -> Shape:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(accumulate(shape[:0:-1], mul, initial=1))[: len(shape)][::-1]
 
 
 def storage_shape(shape: Shape) -> Shape:
@@ -61,6 +64,10 @@ class View:
 
     def placed(self, buffer: int, offset_bytes: int = 0) -> "View":
         return View(self.shape, self.strides, self.dtype, self.blocked, self.constant, buffer, offset_bytes)
+
+    def fixed(self) -> "View":
+        """With its sizes and strides as plain numbers, which they must then always be."""
+        return replace(self, shape=all_fixed(self.shape), strides=all_fixed(self.strides))
 
     def storage(self) -> "View":
         """The plain view of all that is stored, spare lanes included."""

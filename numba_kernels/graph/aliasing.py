@@ -70,6 +70,8 @@ def _overlap(first: View, second: View) -> bool:
     )
     if stop <= other_start or other_stop <= start:
         return False
+    if first is second:
+        return True
     # Only addresses are compared, so these pages are never touched.
     span = np.empty(max(stop, other_stop), np.uint8)
     a, b = (np.ndarray(v.shape, np.uint8, span, v.offset_bytes, v.strides) for v in (first, second))

@@ -2,10 +2,12 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import reduce
 
-from shapes.integers import round_up
+from shapes.integers import larger, round_up
 from shapes.operands import LINE_BYTES
+from shapes.symbolic.size import present
 
 Lifetime = tuple[int, int, int]
 """The first and last call that use a buffer, and its bytes."""
@@ -31,20 +33,37 @@ def _release(gaps: list[tuple[int, int]], start: int, stop: int) -> None:
 
 
 def lay_out(lifetimes: Mapping[int, Lifetime]) -> tuple[dict[int, int], int]:
-    """The offset of each buffer, and the bytes of the whole block."""
-    events = defaultdict(list)
+    """The offset of each buffer, and the bytes of the whole block.
+
+    The present sizes decide their order. For any sizes, each then starts where those below it end.
+    """
+    events, sizes = defaultdict(list), {}
     for buffer, (first, last, size) in lifetimes.items():
-        if size:
-            events[first, False].append(buffer)
-            events[last, True].append(buffer)
-    offsets, end = dict.fromkeys(lifetimes, 0), 0
+        sizes[buffer] = round_up(size, LINE_BYTES)
+        events[first, False].append(buffer)
+        events[last, True].append(buffer)
+    starts: dict[int, int] = {}
     gaps: list[tuple[int, int]] = []
+    neighbours: dict[int, list[int]] = {}
+    live, end = set[int](), 0
     for (_, ends), buffers in sorted(events.items()):
         for buffer in buffers:
-            size = round_up(lifetimes[buffer][2], LINE_BYTES)
+            size = max(present(sizes[buffer]), LINE_BYTES)
             if ends:
-                _release(gaps, offsets[buffer], offsets[buffer] + size)
-            else:
-                offsets[buffer] = _take(gaps, size, end)
-                end = max(end, offsets[buffer] + size)
-    return offsets, end
+                _release(gaps, starts[buffer], starts[buffer] + size)
+                live.remove(buffer)
+                continue
+            starts[buffer], neighbours[buffer] = _take(gaps, size, end), sorted(live)
+            end = max(end, starts[buffer] + size)
+            for other in live:
+                neighbours[other].append(buffer)
+            live.add(buffer)
+    offsets, tops = {}, dict[int, int]()
+    for buffer in sorted(starts, key=starts.__getitem__):
+        offsets[buffer] = _largest(tops[other] for other in neighbours[buffer] if other in tops)
+        tops[buffer] = offsets[buffer] + sizes[buffer]
+    return offsets, _largest(tops.values())
+
+
+def _largest(numbers: Iterable[int]) -> int:
+    return reduce(larger, {id(number): number for number in numbers}.values(), 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.passes import optimise, passes_for
-from numba_kernels.graph.tracer import trace
+from numba_kernels.graph.tracer import Argument, trace
 from numba_kernels.kernels.launch import from_njit
 from numba_kernels.ops import intake
 from numba_kernels.ops.attention import attention
@@ -27,12 +27,14 @@ class BoundStep:
     _numba_type_ = from_njit.STEP_TYPE
 
     def __init__(self, executable: Executable) -> None:
-        self._executable = executable
+        linked = executable.linked()
+        assert linked
+        self._linked = linked
         *_, result = values = (*executable.graph.inputs, *executable.graph.outputs)
         self.out_shape: tuple[int, ...] = result.shape
         self.out_dtype: np.dtype = result.dtype
         self._forms = [(value.shape, value.dtype) for value in values]
-        self._table = from_njit.make_table(executable.step, self._forms, executable.constants)
+        self._table = from_njit.make_table(linked.step, self._forms)
         self._address = self._table.ctypes.data
 
     def check(self, *arrays: np.ndarray) -> None:
@@ -49,7 +51,7 @@ class BoundStep:
 
     def __call__(self, *arrays: np.ndarray) -> None:
         self.check(*arrays)
-        self._executable.step.run([arrays[-1], *arrays[:-1], *self._executable.constants])
+        self._linked.step.run([arrays[-1], *arrays[:-1]])
 
     def __reduce__(self) -> Any:
         raise TypeError("a step holds addresses, so it cannot be pickled or copied; call bind again instead.")
@@ -89,7 +91,7 @@ def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundSte
         values = given | dict(zip(arrays, stand_ins, strict=True))
         return function(*(values[i] for i in range(len(args))), **{name: values[name] for name in kwargs})
 
-    graph, sequence, _ = trace(call, list(arrays.values()), {})
-    if sequence or graph.outputs[0].blocked:
+    graph, ending = trace(call, [Argument.like(array, array.shape) for array in arrays.values()], {})
+    if ending.sequence or graph.outputs[0].blocked:
         raise TypeError("bind: the function must give one plain array.")
     return BoundStep(Executable(optimise(graph, passes_for("float32"))))

@@ -1,50 +1,45 @@
-"""`compile`: a function as a graph, traced and optimised once for each set of shapes and types."""
+"""`compile`: a function as a graph, traced and optimised once for a whole range of sizes."""
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, update_wrapper
 from inspect import signature
-from itertools import count
 from types import MethodType
 from typing import Any, Generic, Literal, Protocol, TypeVar, get_args, overload
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.lock import ProcessLock
-from numba_kernels.graph.passes import optimise, passes_for
+from numba_kernels.graph.passes import passes_for
 from numba_kernels.graph.per_instance import store_of
 from numba_kernels.graph.profile import Profile, profile
+from numba_kernels.graph.recording import FreeAxes, Given, Part, Recipe, elements, record
+from numba_kernels.graph.segments import Segment, Stage, fits_a_tape, sorted_out
 from numba_kernels.graph.traced import Traced
-from numba_kernels.graph.tracer import Algorithm, Constants, Fixed, constant_key, trace
+from numba_kernels.graph.tracer import Algorithm, Constants, Ending, Fixed, constant_key
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.weights import Weights
 from shapes import options
+from shapes.symbolic.operations import LIMIT
+from shapes.symbolic.size import fixed
 
 Precision = Literal["float32", "bfloat16"]
 _PRECISIONS = get_args(Precision)
 _ALGORITHMS = get_args(Algorithm)
-_MOST_TRACES = 32
 _Result = TypeVar("_Result")
-
-
-@dataclass
-class _Trace:
-    graph: Graph
-    sequence: type | None
-    fault_if_strided: str | None
-    last_use: int
-    executable: Executable | None = None
-    """None until the first run, since looking at a graph compiles nothing."""
 
 
 def _is_strided(argument: Any) -> bool:
     return not isinstance(argument, Blocked | Fixed) and not np.asarray(argument).flags.c_contiguous
+
+
+def _refuse_strided(ending: Ending, args: Sequence[Any]) -> None:
+    if ending.fault_if_strided and any(map(_is_strided, args)):
+        raise TypeError(ending.fault_if_strided)
 
 
 class Compiled(Generic[_Result]):
@@ -56,17 +51,15 @@ class Compiled(Generic[_Result]):
         precision: Precision,
         algorithm: Algorithm = "auto",
         *,
-        sizes_vary: bool = False,
+        free_axes: FreeAxes | None = None,
     ) -> None:
-        """If `sizes_vary`, the first run also compiles the tiles that other sizes will need."""
+        """If `free_axes` name any, a trace also compiles the tiles that other sizes will need."""
         options.choice("compile", "precision", precision, _PRECISIONS)
         update_wrapper(self, function, updated=())
         self._function, self._precision, self._passes = function, precision, passes_for(precision)
         options.choice("compile", "algorithm", algorithm, _ALGORITHMS)
-        self._algorithm, self._sizes_vary = algorithm, sizes_vary
-        self._traces: dict[tuple[Any, ...], _Trace] = {}
+        self._algorithm, self._free_axes, self._traces = algorithm, free_axes, Stage()
         self._constants: Constants = WeakValueDictionary()
-        self._clock = count()
         self._lock = ProcessLock()
 
     def _share(self, weights: Weights) -> None:
@@ -83,59 +76,85 @@ class Compiled(Generic[_Result]):
             raise TypeError(f"compile: {unplaced} can only be named; bind them with functools.partial.")
         return call.args
 
-    def _trace_for(self, args: Sequence[Any]) -> tuple[_Trace, list[Any]]:
+    def _given(self, args: Sequence[Any]) -> Given:
         key: list[Any] = [current_target()]
         arguments: list[Any] = []
         inputs = []
+        numbers: tuple[Any, ...] = ()
         for argument in args:
-            if argument is None or intake.is_python_scalar(argument):
-                # It stays a Python scalar, so that it is as weak as in an eager call.
+            # Inside another function's trace, a number may be one of its symbolic ones.
+            kind = type(argument := fixed(argument))
+            if kind is float and fits_a_tape(argument):
+                key.append(float)
+                numbers += (argument,)
+            elif argument is None or kind in (bool, int, float):
                 key.append(repr(argument))
-            elif type(argument) is Fixed:
+            elif kind is Fixed:
                 key.append((argument.array.shape, argument.array.dtype, argument.array.tobytes()))
                 argument = Fixed(argument.array.copy())
             else:
                 clean = argument
-                if type(argument) is not Blocked:
+                if kind is not Blocked:
                     array: Any = intake.as_array("compile", f"argument {len(arguments)}", argument)
                     clean = np.asarray(array, order="C")
                 inputs.append(clean)
                 # `+=` writes to a 0-D array, but not to a NumPy scalar, so the trace must tell them apart.
                 argument = argument if isinstance(argument, np.generic) else clean
-                key.append((type(argument), clean.shape, clean.dtype))
+                key.append((type(argument), len(clean.shape), clean.dtype))
+                numbers += clean.shape
             arguments.append(argument)
-        traced = self._traces.get(tuple(key)) or self._add_trace(tuple(key), arguments)
-        traced.last_use = next(self._clock)
-        if traced.fault_if_strided and any(map(_is_strided, args)):
-            raise TypeError(traced.fault_if_strided)
-        return traced, inputs
+        if max(numbers, default=0) >= LIMIT:
+            huge, numbers = sorted_out(numbers)
+            key.append(huge)
+        return Given(tuple(key), arguments, inputs, numbers)
 
-    def _add_trace(self, key: tuple[Any, ...], arguments: list[Any]) -> _Trace:
+    def _record(self, given: Given, *, runnable: bool) -> list[Part]:
+        recipe = Recipe(self._function, self._constants, self._algorithm, self._passes, self._free_axes)
         with self._lock.here():
-            if key not in self._traces:
-                graph, sequence, fault = trace(self._function, arguments, self._constants, self._algorithm)
-                self._traces[key] = _Trace(optimise(graph, self._passes), sequence, fault, next(self._clock))
-                if len(self._traces) > _MOST_TRACES:
-                    del self._traces[min(self._traces, key=lambda known: self._traces[known].last_use)]
-            return self._traces[key]
+            return record(recipe, given, runnable=runnable)
 
-    def _executable(self, traced: _Trace) -> Executable:
-        if not traced.executable:
-            with self._lock.here():
-                if not traced.executable:
-                    traced.executable = Executable(traced.graph)
-                    if self._sizes_vary:
-                        traced.executable.compile_siblings()
-        return traced.executable
+    def _add_trace(self, given: Given) -> None:
+        """It branches off from the segments that earlier traces have in common with it."""
+        stage = self._traces
+        for part in self._record(given, runnable=True):
+            assert part.executable
+            found = stage.find(part.key, part.numbers)
+            if not found or found[0].ending != part.ending:
+                if any(axes is None or any(axes) for axes in self._free_axes or ()):
+                    part.executable.compile_siblings()
+                stage.add(segment := Segment(part.key, part.executable, part.ending))
+            else:
+                segment = found[0]
+            stage = segment.following
+
+    def _run(self, given: Given, args: Sequence[Any]) -> Any:
+        """None if it needs another trace."""
+        stage, (key, _, inputs, numbers) = self._traces, given
+        while found := stage.find(key, numbers):
+            segment, linked = found
+            _refuse_strided(segment.ending, args)
+            results = linked(inputs)
+            if segment.ending.carried is None:
+                return segment.ending.sequence(results) if segment.ending.sequence else results[0]
+            key, read = sorted_out(elements(results[0]))
+            stage, inputs, numbers = segment.following, inputs + results[1:], numbers + read
+        return None
 
     def __call__(self, *args: Any, **kwargs: Any) -> _Result:
         args = self._positional(args, kwargs)
         for argument in args:
             if type(argument) is Traced:
                 return argument.tracer.record_nested(self._function, args, self._algorithm)
-        traced, inputs = self._trace_for(args)
-        results = self._executable(traced)(inputs)
-        return traced.sequence(results) if traced.sequence else results[0]
+        if (result := self._run(given := self._given(args), args)) is None:
+            with self._lock.here():
+                if (result := self._run(given, args)) is None:
+                    self._add_trace(given)
+                    result = self._run(given, args)
+        if result is None:
+            raise RuntimeError(
+                "compile: the function took another path when it was run again on the same data."
+            )
+        return result
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Compiled[_Result]":
         """As a method, it is compiled for each instance, whose arrays are its constants."""
@@ -157,14 +176,22 @@ class Compiled(Generic[_Result]):
     def __hash__(self) -> int:
         return hash(self._lock)
 
+    def _shown(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Part]:
+        parts = self._record(self._given(args := self._positional(args, kwargs)), runnable=False)
+        _refuse_strided(parts[-1].ending, args)
+        return parts
+
     def graph(self, *args: Any, **kwargs: Any) -> Graph:
-        """The graph for these arguments, after all passes. Its contents may change in any release."""
-        return self._trace_for(self._positional(args, kwargs))[0].graph
+        """The graph for these arguments, traced anew. Its contents may change in any release."""
+        *earlier, last = (part.graph for part in self._shown(args, kwargs))
+        for graph in reversed(earlier):
+            cut = f"cut after {len(graph.nodes)} more nodes, to read a {graph.outputs[0]}"
+            last.nodes, last.notes = graph.nodes + last.nodes, [*graph.notes, cut, *last.notes]
+        return last
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """A table of the time, kernel and GFLOP/s of each node."""
-        traced, inputs = self._trace_for(self._positional(args, kwargs))
-        return profile(self._executable(traced), inputs)
+        return profile([(part.graph, part.inputs) for part in self._shown(args, kwargs)])
 
     def __reduce__(self) -> Any:
         """Like a function, it pickles by name; graphs are traced again."""

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,13 @@ from numba_kernels.ops.intake import TYPE_NAMES, numpy_type
 from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.weights import Weights
 from shapes.elementwise.expression import Expression, X
+from shapes.lazy import lazy
 from shapes.view import Shape, View
 
 Move = tuple[str, Any]
-"""A "reshape" or "expand" to a shape, a "transpose" by axes, or a "slice" by ranges."""
+"""A "reshape" or "expand" to a shape, a "transpose" by axes, or a "slice" by spans."""
 IMAGE, WEIGHT, BIAS, RESIDUAL = range(4)
 """The inputs of a convolution or a product."""
-
-
-@lru_cache(maxsize=1024)
-def _dense_view(shape: Shape, dtype: str, blocked: bool, constant: bool) -> View:
-    return replace(View.dense(shape, dtype, blocked=blocked), constant=constant)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +38,10 @@ class Value:
     def dtype(self) -> np.dtype:
         return numpy_type(self.type_name)
 
-    @property
+    @lazy
     def view(self) -> View:
-        return _dense_view(self.shape, self.type_name, self.blocked, self.constant is not None)
+        strides = View.dense(self.shape, blocked=self.blocked).strides
+        return View(self.shape, strides, self.type_name, self.blocked, self.constant is not None)
 
     def is_like(self, other: "Value") -> bool:
         """Whether one can stand for the other: they have one shape, type and layout."""
@@ -155,7 +151,7 @@ class Graph:
         lines = [f"graph({declare(self.inputs)}):"]
         for node in self.nodes:
             moved = [mention(v) + _describe(node.moves_in.get(i, ())) for i, v in enumerate(node.inputs)]
-            while moved[-1] == "_":
+            while moved[-1:] == ["_"]:
                 moved.pop()
             given = [f"{name}={value!r}" for name, value in node.options.items() if _is_notable(name, value)]
             call = f"{node.op}({', '.join(moved + given)}){_describe(node.moves_out)}"

@@ -1,7 +1,8 @@
 """Asks the shape engine about nodes, and checks a graph against its answers."""
 
-import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -14,31 +15,50 @@ from numba_kernels.ops.targets import current_target
 from shapes.broadcast import check_broadcasts_to
 from shapes.movement import strided
 from shapes.plan import Plan
+from shapes.symbolic.frozen import Frozen, frozen, thawed
 from shapes.target import Target
 from shapes.view import Shape, View
 
-
-@lru_cache(maxsize=1024)
-def _cached_plan(
-    operator: Operator, views: tuple[View | None, ...], out: View, options: bytes, target: Target
-) -> Plan:
-    return operator.plan_views(views, out, pickle.loads(options), target)
+_checks: ContextVar[dict[Hashable, tuple[Plan, Frozen]] | None] = ContextVar("checks", default=None)
 
 
-@lru_cache(maxsize=1024)
-def _cached_check(operator: Operator, views: tuple[View | None, ...], options: bytes) -> Plan:
-    return operator.plan_views(views, None, pickle.loads(options), current_target(), only_result=True)
+@contextmanager
+def remembering_checks() -> Iterator[None]:
+    """For one trace and its passes. A check adds guards to their scope, so no other could reuse it."""
+    token = _checks.set({})
+    try:
+        yield
+    finally:
+        _checks.reset(token)
 
 
-def plan_for(operator: Operator, views: list[View | None], options: Mapping[str, Any], out: View) -> Plan:
-    """The plan is for views at the start of their buffers, so that equal nodes share it."""
-    bare = tuple(view and view.placed(0) for view in views)
-    return _cached_plan(operator, bare, out.placed(0), pickle.dumps(options), current_target())
+def request_for(views: Sequence[View | None], options: Mapping[str, Any], out: View) -> Frozen:
+    """All that a node's plan depends on. Its views start their buffers, so that equal nodes share it."""
+    return frozen(([view and view.placed(0) for view in views], out.placed(0), options))
 
 
-def checked(operator: Operator, views: list[View | None], options: Mapping[str, Any]) -> Plan:
-    """A plan of just the result and the options, which takes a fraction of the time."""
-    return _cached_check(operator, tuple(views), pickle.dumps(options))
+def symbolic_plan(operator: Operator, request: bytes, sizes: Sequence[Any], target: Target) -> Plan:
+    views, out, options = thawed(request, sizes)
+    return operator.plan_views(views, out, options, target)
+
+
+plan_of = lru_cache(maxsize=1024)(symbolic_plan)
+"""For a tuple of plain numbers in the request's blanks."""
+
+
+def checked(operator: Operator, views: Sequence[View | None], options: Mapping[str, Any]) -> Plan:
+    """A plan of just the result and the options, which takes a fraction of the time. The views are dense."""
+    asked = frozen(
+        ([view and (view.shape, view.dtype, view.blocked, view.constant) for view in views], options)
+    )
+    known = _checks.get()
+    known = {} if known is None else known
+    if (key := (operator, asked.key)) not in known:
+        known[key] = (
+            operator.plan_views(views, None, dict(options), current_target(), only_result=True),
+            asked,
+        )
+    return known[key][0]
 
 
 def moved(view: View, move: Move) -> View | None:
@@ -60,7 +80,7 @@ def shape_after(shape: Shape, moves: tuple[Move, ...]) -> Shape:
         shape = (
             tuple(shape[i] for i in to)
             if name == "transpose"
-            else tuple(map(len, to))
+            else tuple(span.count for span in to)
             if name == "slice"
             else to
         )
@@ -71,8 +91,8 @@ def moves_of(node: Node) -> list[Move]:
     """For a node without an operator, the move that gives each of its outputs."""
     if node.op != "split":
         return [(node.op, node.options["to"])]
-    pieces = strided.piece_ranges(node.operands[0].shape, node.options["axis"], node.options["sizes"])
-    return [("slice", ranges) for ranges in pieces]
+    pieces = strided.piece_spans(node.operands[0].shape, node.options["axis"], node.options["sizes"])
+    return [("slice", spans) for spans in pieces]
 
 
 def _inferred(node: Node) -> Node:

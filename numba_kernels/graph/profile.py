@@ -8,10 +8,9 @@ from time import perf_counter
 from typing import Any
 
 from numba_kernels.graph.executor import Executable
-from numba_kernels.kernels.launch.step import Step
+from numba_kernels.graph.ir import Graph
 from numba_kernels.runtime.host import cpu_name
 from numba_kernels.runtime.memory import aligned_bytes
-from shapes.plan import Program
 
 _RUNS = 7
 _COLUMNS = ("node", "op", "kernel", "result", "ms", "share", "GFLOP/s")
@@ -69,25 +68,26 @@ class Profile:
         return f"<pre>{escape(repr(self))}</pre>"
 
 
-def profile(executable: Executable, inputs: Sequence[Any]) -> Profile:
-    calls = executable.schedule.calls
-    steps = [
-        Step(Program(tuple(phases), executable.arena_bytes), joins_phases=True)
-        for phases in executable.phases
-    ]
-    arrays = aligned_bytes(executable.step.scratch_bytes), *executable.buffers_for(inputs)
-    samples: list[list[float]] = [[] for _ in steps]
+def profile(parts: Sequence[tuple[Graph, Sequence[Any]]]) -> Profile:
+    """Of the graph of each segment, on its inputs."""
+    return Profile(tuple(row for graph, inputs in parts for row in _rows(graph, inputs)), cpu_name())
+
+
+def _rows(graph: Graph, inputs: Sequence[Any]) -> Iterator[Row]:
+    executable = Executable(graph)
+    calls, linked = executable.schedule.calls, executable.linked_calls()
+    scratch = aligned_bytes(max((own.step.scratch_bytes for own in linked), default=0))
+    arrays = linked[0].buffers_for(inputs) if linked else []
+    samples: list[list[float]] = [[] for _ in linked]
     for _ in range(_RUNS):
-        for step, times in zip(steps, samples, strict=True):
+        for own, times in zip(linked, samples, strict=True):
             start = perf_counter()
-            step.entry(*arrays)
+            own.step.entry(scratch, *arrays)
             times.append(perf_counter() - start)
-    timed: dict[Any, list[Any]] = {node: [] for node in executable.graph.nodes}
+    timed: dict[Any, list[Any]] = {node: [] for node in graph.nodes}
     for call, times in zip(calls, samples, strict=True):
         timed.setdefault(call.node, []).append((call.plan, median(times)))
-    rows = []
-    for node, own in timed.items():
+    for node, plans in timed.items():
         op, result = (node.op, ", ".join(map(repr, node.outputs))) if node else ("results", "")
-        kernel = own[-1][0].kernel if own else "view"
-        rows.append(Row(op, kernel, result, sum(time for _, time in own), sum(plan.flops for plan, _ in own)))
-    return Profile(tuple(rows), cpu_name())
+        kernel = plans[-1][0].kernel if plans else "view"
+        yield Row(op, kernel, result, sum(time for _, time in plans), sum(plan.flops for plan, _ in plans))

@@ -1,13 +1,18 @@
 """Turns a graph into a list of planned calls on buffers. Moves become strides, and run nothing."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from numba_kernels.graph.ir import Graph, Move, Node, Value
-from numba_kernels.graph.planning import moved, moves_of, plan_for, shape_after
+from numba_kernels.graph.planning import moved, moves_of, plan_of, request_for, shape_after
 from numba_kernels.ops.dispatch import OPERATORS, Operator
+from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.weights import Weights
 from shapes.plan import Plan
+from shapes.symbolic.frozen import Frozen
+from shapes.symbolic.size import present
+from shapes.target import Target
 from shapes.view import View
 
 
@@ -16,9 +21,25 @@ class Call:
     """The `buffer` of each view is its place in the schedule's `buffers`."""
 
     node: Node | None
-    plan: Plan
+    operator: Operator
+    request: Frozen
     inputs: tuple[View | None, ...]
     out: View
+    target: Target
+    overwrites: int | None = None
+    """The position of the input whose place the result takes."""
+
+    @property
+    def plan(self) -> Plan:
+        """For the sizes that the graph was traced at."""
+        sizes = tuple(map(present, self.request.sizes))
+        return plan_of(self.operator, self.request.data, sizes, self.target)
+
+
+def _call_of(
+    node: Node | None, operator: Operator, inputs: list[View | None], options: Mapping[str, Any], out: View
+) -> Call:
+    return Call(node, operator, request_for(inputs, options, out), tuple(inputs), out, current_target())
 
 
 @dataclass
@@ -78,16 +99,16 @@ class Schedule:
         taken = any(result.buffer == view.buffer for result in self.results)
         return whole and not (buffer.is_input or buffer.constant or taken or view.offset_bytes)
 
-    def _call(self, node: Node | None, plan: Plan, inputs: list[View | None], out: View) -> View:
-        for view in inputs:
+    def _call(self, call: Call) -> View:
+        for view in call.inputs:
             if view:
                 self.buffers[view.buffer].last = len(self.calls)
-        self.calls.append(Call(node, plan, tuple(inputs), out))
-        return out
+        self.calls.append(call)
+        return call.out
 
     def _copy(self, node: Node | None, view: View) -> View:
         out = self._new_buffer(View.dense(view.shape, view.dtype, blocked=view.blocked))
-        return self._call(node, plan_for(OPERATORS["cast"], [view], {"dtype": view.dtype}, out), [view], out)
+        return self._call(_call_of(node, OPERATORS["cast"], [view], {"dtype": view.dtype}, out))
 
     def _move(self, node: Node, view: View, move: Move) -> View:
         if strided := moved(replace(view, constant=False), move):
@@ -95,21 +116,21 @@ class Schedule:
         if not view.blocked:
             return self._move(node, self._copy(node, view), move)
         out = self._new_buffer(View.dense(shape_after(view.shape, (move,)), view.dtype, blocked=True))
-        plan = plan_for(OPERATORS["channels"], [view], {"channels": move[1][1]}, out)
-        return self._call(node, plan, [view], out)
+        return self._call(_call_of(node, OPERATORS["channels"], [view], {"channels": move[1][1]}, out))
 
     def _add_moves(self, node: Node) -> None:
         for value, move in zip(node.outputs, moves_of(node), strict=True):
             if self._consumers[value]:
                 self._define(value, self._move(node, self._view(node.operands[0]), move))
 
-    def _spent_input(self, node: Node, plan: Plan, inputs: list[View | None]) -> View | None:
+    def _spent_input(self, node: Node, call: Call) -> int | None:
         """An input that nothing reads later, which the result can overwrite while it is in the cache."""
-        for position, view in enumerate(inputs):
-            if view and plan.may_overwrite(position) and view == node.output.view.placed(view.buffer):
-                buffer = self.buffers[view.buffer]
-                if buffer.uses_left == 1 and not (buffer.is_input or buffer.constant):
-                    return view
+        for position, view in enumerate(() if node.moves_out else call.inputs):
+            if not view or (buffer := self.buffers[view.buffer]).is_input or buffer.constant:
+                continue
+            is_spent = buffer.uses_left == 1 and call.plan.may_overwrite(position)
+            if is_spent and view == node.output.view.placed(view.buffer):
+                return position
         return None
 
     def _add_operator(self, node: Node, operator: Operator) -> None:
@@ -119,10 +140,12 @@ class Schedule:
                 inputs[position] = self._move(node, inputs[position], move)  # type: ignore[arg-type]
         written = undone(node.output.view, node) if node.moves_out else node.output.view
         assert written is not None
-        plan = plan_for(operator, inputs, node.options, written)
-        spent = not node.moves_out and self._spent_input(node, plan, inputs)
-        self._define(node.output, out := spent or self._new_buffer(node.output.view))
-        self._call(node, plan, inputs, written.placed(out.buffer))
+        call = _call_of(node, operator, inputs, node.options, written)
+        spent = self._spent_input(node, call)
+        self._define(
+            node.output, out := (spent is not None and inputs[spent]) or self._new_buffer(node.output.view)
+        )
+        self._call(replace(call, out=written.placed(out.buffer), overwrites=spent))
 
 
 def undone(out: View, node: Node) -> View | None:

@@ -1,6 +1,8 @@
 """The stand-in for an array while a function is traced."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod, trunc
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -8,9 +10,24 @@ import numpy as np
 from numba_kernels.graph.aliasing import Hazard, Order, Place, order_after
 from numba_kernels.graph.ir import Value
 from numba_kernels.ops import elementwise, matmul, movement
-from numba_kernels.ops.dispatch import Deferred, Operator, Options
+from numba_kernels.ops.dispatch import OPERATORS, Deferred, Operator, Options
 from shapes.movement import strided
+from shapes.symbolic.size import fixed
 from shapes.view import Shape
+
+_COMPARISONS = {
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+    "==": "equal",
+    "!=": "not_equal",
+}
+
+
+def _compare(name: str, a: Any, b: Any) -> Any:
+    return OPERATORS[name]((a, b), None)
+
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "+": elementwise.add,
@@ -18,8 +35,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "*": elementwise.multiply,
     "/": elementwise.divide,
     "@": matmul.matmul,
+    **{symbol: partial(_compare, name) for symbol, name in _COMPARISONS.items()},
 }
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "matmul": "@"}
+_SYMBOLS |= {name: symbol for symbol, name in _COMPARISONS.items()}
 """By the name of NumPy's ufunc."""
 
 
@@ -32,6 +51,8 @@ class Recorder(Protocol):
     def record_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any: ...
     def record_nested(self, function: Callable[..., Any], args: Sequence[Any], algorithm: Any) -> Any: ...
     def value_of(self, op: str, operand: Any, dtype: str | None = None) -> Value: ...
+    def read(self, operand: "Traced") -> list[Any]: ...
+    def adopt(self, traced: "Traced") -> None: ...
     def refuse(self, hazards: list[Hazard]) -> None: ...
 
 
@@ -73,6 +94,7 @@ class Traced(Deferred):
         self.tracer, self.value, self.blocked = tracer, value, blocked
         self.place = place or Place.new(value.shape)
         self.is_scalar = False
+        tracer.adopt(self)
 
     @property
     def shape(self) -> Shape:
@@ -146,8 +168,8 @@ class Traced(Deferred):
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> Any:
-        ranges, shape = strided.read_index(self.shape, index)
-        part: Any = movement.reshape(self.take_over_move("slice", [self], None, {"to": ranges}), shape)
+        spans, shape = strided.read_index(self.shape, index)
+        part: Any = movement.reshape(self.take_over_move("slice", [self], None, {"to": spans}), shape)
         if not shape and not any(item is ... for item in (index if isinstance(index, tuple) else [index])):
             part = part.copied("indexing")
             part.is_scalar = True
@@ -159,15 +181,34 @@ class Traced(Deferred):
             "with nk.concatenate or nk.stack."
         )
 
+    def item(self) -> Any:
+        """Its one element, as a symbolic number. The graph is cut here, and runs this far to find it."""
+        if prod(self.shape) != 1:
+            raise TypeError(
+                f"a traced value of shape {self.shape} has no data yet, and only a single element can be "
+                "branched on or used as a size. Reduce it, or move this step out of the compiled function."
+            )
+        (number,) = self.tracer.read(self)
+        return bool(number) if self.dtype == bool else number
+
+    def __bool__(self) -> bool:
+        return (self if self.dtype == bool else self != 0).item()
+
+    def __int__(self) -> int:
+        return fixed(trunc(self.item()))
+
+    def __index__(self) -> int:
+        return int(self) if self.dtype.kind in "iu" and not self.shape else self._refuse()
+
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
-            "a traced value has a shape and a type but no data, so it cannot be branched on, compared or "
-            "passed to NumPy: the graph would keep that one path for every input. Use nk functions on "
-            "it, or move this step out of the compiled function."
+            "a traced value has a shape and a type but no data, so it cannot be passed to NumPy or become a "
+            "plain float. Use nk functions on it, take one element with .item(), or move this step out of "
+            "the compiled function."
         )
 
-    __bool__ = __float__ = __int__ = __index__ = __array__ = _refuse
-    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _refuse
+    __float__ = __array__ = _refuse
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (_operators(symbol)[0] for symbol in _COMPARISONS)
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:

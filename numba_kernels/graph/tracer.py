@@ -5,12 +5,21 @@ from collections.abc import Callable, MutableMapping, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
+from weakref import ref
 
 import numpy as np
 
 from numba_kernels.graph.aliasing import Hazard, Order, Place
 from numba_kernels.graph.ir import RESIDUAL, Graph, Node, Value
-from numba_kernels.graph.planning import cast_node, checked, make_node, move_node, moves_of, reorder_node
+from numba_kernels.graph.planning import (
+    call,
+    cast_node,
+    checked,
+    make_node,
+    move_node,
+    moves_of,
+    reorder_node,
+)
 from numba_kernels.graph.traced import Traced
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
@@ -18,7 +27,10 @@ from numba_kernels.ops.dispatch import OPERATORS, Operator
 from numba_kernels.ops.out import unwrapped
 from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.weights import Weights
+from shapes import dtypes
 from shapes.broadcast import trailing_axes
+from shapes.symbolic.frozen import frozen, thawed
+from shapes.symbolic.size import Size, all_fixed, fixed, present, varies
 from shapes.view import Shape, View, storage_shape
 
 _SMALL = 1024
@@ -45,25 +57,52 @@ def _stand_in(shape: Shape, dtype: np.dtype, blocked: bool) -> np.ndarray | Bloc
     return Blocked._wrap(array, shape[1]) if blocked else array
 
 
+def _for_intake(operand: Any) -> Any:
+    if isinstance(operand, Traced):
+        return _stand_in(tuple(map(present, operand.shape)), operand.dtype, operand.blocked)
+    return present(operand)
+
+
 class Fixed(NamedTuple):
     """An argument whose values the trace may look at, so that they are part of what it is for."""
 
     array: np.ndarray
 
 
-class Recording(NamedTuple):
-    graph: Graph
-    sequence: type | None
+class Ending(NamedTuple):
+    """How a segment of a trace ends."""
+
+    sequence: type | None = None
     """The kind of sequence that the function returns, if it returns one."""
-    fault_if_strided: str | None
+    fault_if_strided: str | None = None
     """Why the graph holds only for C-contiguous arguments, if that is so."""
+    carried: tuple[int, ...] | None = None
+    """Unless it is the last: the traced values, by their order of birth, that it hands to the next."""
+
+
+class Argument(NamedTuple):
+    """An array that the function is given, with sizes that may be symbolic."""
+
+    value: Value
+    is_scalar: bool = False
+
+    @classmethod
+    def like(cls, array: np.ndarray | np.generic | Blocked, shape: Shape) -> "Argument":
+        dtype = intake.type_name("compile", "an argument", array.dtype)
+        return cls(Value(shape, dtype, isinstance(array, Blocked)), isinstance(array, np.generic))
+
+
+Reader = Callable[[Graph, Ending], list[Any]]
+"""Runs a segment, and gives the elements of its first result."""
 
 
 class Tracer:
     """`constants` lets the traces of one function share their copies, and so their packed forms."""
 
-    def __init__(self, constants: Constants, algorithm: Algorithm = "auto") -> None:
-        self.graph = Graph()
+    def __init__(self, constants: Constants, algorithm: Algorithm, reader: Reader | None) -> None:
+        self.graph, self._reader = Graph(), reader
+        self._born: list[ref[Traced]] = []
+        self._numbers: dict[Value, list[Any]] = {}
         self._algorithm = algorithm
         self.fault_if_strided: str | None = None
         self._constants = constants
@@ -78,6 +117,38 @@ class Tracer:
     def _move(self, op: str, value: Value, to: Any) -> Value:
         return self.add(move_node(op, value, to))
 
+    def adopt(self, traced: Traced) -> None:
+        self._born.append(ref(traced))
+
+    def ramp(self, shape: Shape, dtype: str, start: Any, step: Any = 0) -> Traced:
+        """Evenly spaced numbers, where any of the arguments may be symbolic."""
+        return Traced(self, self.add(call("ramp", shape=shape, dtype=dtype, start=start, step=step)))
+
+    def read(self, operand: Traced) -> list[Any]:
+        """Its elements, as symbolic numbers. This ends a segment, which hands on every value still in use."""
+        value = self.value_of("item", operand)
+        if value.constant:
+            return value.constant.array.ravel().tolist()
+        if value not in self._numbers:
+            if not self._reader:
+                raise TypeError(
+                    "bind: a step is one graph, so it cannot branch on its data or take a size from it."
+                )
+            all_fixed(value.shape)
+            graph, inputs = self.graph, set(self.graph.inputs)
+            alive = {
+                number: traced.value
+                for number, born in enumerate(self._born)
+                if (traced := born()) is not None
+            }
+            carried = {own: number for number, own in alive.items() if not (own.constant or own in inputs)}
+            graph.outputs, self.graph = [value, *carried], Graph([*graph.inputs, *carried])
+            self.refuse_stale_results(graph)
+            self._numbers[value] = self._reader(
+                graph, Ending(None, self.fault_if_strided, tuple(carried.values()))
+            )
+        return self._numbers[value]
+
     def refuse(self, hazards: list[Hazard]) -> None:
         for hazard in hazards:
             if not hazard.only_if_strided:
@@ -91,9 +162,9 @@ class Tracer:
         self._stale[use := self._move("reshape", operand.value, operand.shape)] = hazards
         return use
 
-    def refuse_stale_results(self) -> None:
+    def refuse_stale_results(self, graph: Graph) -> None:
         if self._stale:
-            for node in self.graph.live_nodes():
+            for node in graph.live_nodes():
                 self.refuse(self._stale.get(node.output, []))
 
     def _check_own(self, op: str, operand: Traced) -> None:
@@ -124,13 +195,12 @@ class Tracer:
     ) -> Traced:
         name = operator.name
         _refuse_out(name, out)
-        taken = operator.take_in(
-            name, *(_stand_in(v.shape, v.dtype, v.blocked) if isinstance(v, Traced) else v for v in operands)
-        )
+        taken = operator.take_in(name, *map(_for_intake, operands))
         inputs: list[Value | None] = []
         for given, clean in zip(operands, taken, strict=True):
             if isinstance(given, Traced) and given.dtype.kind in "fV" and clean.dtype.kind in "biu":
                 raise TypeError(f"{name}: a traced float cannot be cast into a result of type {clean.dtype}.")
+            given = self._as_run_time_value(given, clean) if type(given) is Size else given
             source = given if isinstance(given, Traced) else clean
             inputs.append(None if clean is None else self.value_of(name, source, intake.dtype_of(clean)))
         blocked = [isinstance(clean, Blocked) for clean in taken]
@@ -139,13 +209,22 @@ class Tracer:
             for v, b in zip(inputs, blocked, strict=True)
         ]
         try:
-            options = pickle.loads(pickle.dumps(options))
+            options = thawed(*frozen(options))
             result = checked(operator, views, options).result
         except (TypeError, AttributeError, pickle.PicklingError):
             # An option may not even pickle. The planner itself says best what is wrong.
             operator.plan(taken, None, options)
             raise
         return Traced(self, self._add_plain(operator, inputs, options, blocked), result.blocked)
+
+    def _as_run_time_value(self, number: Any, clean: np.ndarray) -> Any:
+        """A symbolic number in the type that the intake gave it, or else that number fixed."""
+        dtype = intake.dtype_of(clean)
+        low, high = dtypes.extremes(dtype)
+        fits = dtype in dtypes.FLOATS or (
+            isinstance(number, int) and dtype != "bool" and low <= number <= high
+        )
+        return self.ramp((), dtype, number) if fits and varies(number) else fixed(number)
 
     def _add_plain(
         self, operator: Operator, inputs: list[Any], options: dict[str, Any], blocked: list[bool]
@@ -226,14 +305,14 @@ def trace(
     arguments: Sequence[Any],
     constants: Constants,
     algorithm: Algorithm = "auto",
-) -> Recording:
-    tracer = Tracer(constants, algorithm)
-    graph, stand_ins = tracer.graph, []
+    reader: Reader | None = None,
+) -> tuple[Graph, Ending]:
+    """The last segment. Any before it have gone to the `reader`."""
+    tracer, stand_ins = Tracer(constants, algorithm, reader), []
     for argument in arguments:
-        if isinstance(argument, np.ndarray | np.generic | Blocked):
-            is_scalar = isinstance(argument, np.generic)
-            dtype = intake.type_name("compile", "an argument", argument.dtype)
-            graph.inputs.append(value := Value(argument.shape, dtype, isinstance(argument, Blocked)))
+        if type(argument) is Argument:
+            value, is_scalar = argument
+            tracer.graph.inputs.append(value)
             if value.blocked:
                 argument = Traced(tracer, tracer.add(reorder_node(value)), blocked=True)
             else:
@@ -248,13 +327,14 @@ def trace(
         for result in returned if sequence else [returned]:
             if not isinstance(result, Traced | Blocked | np.ndarray | np.generic):
                 raise TypeError(
-                    f"compile: fn must return an array or a tuple of them, not {type(result).__name__}."
+                    "compile: fn must return an array or a tuple of them, "
+                    f"not {type(present(result)).__name__}."
                 )
             value = tracer.value_of("compile", result)
             blocked = result.blocked if isinstance(result, Traced) else isinstance(result, Blocked)
-            graph.outputs.append(tracer.add(reorder_node(value)) if blocked else value)
+            tracer.graph.outputs.append(tracer.add(reorder_node(value)) if blocked else value)
     finally:
         tracer.finished = True
         _tracer.reset(token)
-    tracer.refuse_stale_results()
-    return Recording(graph, sequence, tracer.fault_if_strided)
+    tracer.refuse_stale_results(tracer.graph)
+    return tracer.graph, Ending(sequence, tracer.fault_if_strided)

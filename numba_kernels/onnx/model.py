@@ -9,9 +9,10 @@ import numpy as np
 from numba_kernels.graph.compiled import Algorithm, Compiled, Precision
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.profile import Profile
+from numba_kernels.graph.recording import FreeAxes
 from numba_kernels.graph.tracer import Fixed
 from numba_kernels.onnx.description import ModelMetadata, NodeArg, metadata, node_arg
-from numba_kernels.onnx.nodes import Binder, fixed_values
+from numba_kernels.onnx.nodes import Binder
 from numba_kernels.onnx.ports import Port, checked
 from numba_kernels.onnx.reading import Contents, read_model
 from numba_kernels.onnx.values import widened
@@ -30,11 +31,11 @@ def _arrays(held: dict[str, Weights]) -> dict[str, np.ndarray]:
     return {name: weights.array for name, weights in held.items()}
 
 
-def _compile(walk: Walk, precision: Precision, algorithm: Algorithm, sizes_vary: bool) -> Compiled:
+def _compile(walk: Walk, precision: Precision, algorithm: Algorithm, free_axes: FreeAxes) -> Compiled:
     def model(*arguments: Any) -> Any:
         return walk(itself._share, *arguments)
 
-    compiled = Compiled(model, precision, algorithm, sizes_vary=sizes_vary)
+    compiled = Compiled(model, precision, algorithm, free_axes=free_axes)
     # With a strong reference, only the cycle collector could free the weights.
     itself = weakref.proxy(compiled)
     return compiled
@@ -61,15 +62,12 @@ class Model:
         self._walk = Walk(
             binder, dict(self._stored_types), self._initializers, self._attribute_tensors.values()
         )
-        self._fixed = fixed_values(binder.nodes)
-        symbolic = any(not isinstance(size, int) for port in self.inputs for size in port.shape or ())
+        symbolic = [
+            None if p.shape is None else [not isinstance(n, int) for n in p.shape] for p in self.inputs
+        ]
         self._compiled = _compile(self._walk, precision, algorithm, symbolic)
         for weights in self._initializers.values():
             self._compiled._share(weights)
-
-    def _argument(self, port: Port, value: Any) -> np.ndarray | Fixed:
-        array = checked(port, value)
-        return Fixed(array) if port.name in self._fixed else array
 
     def _arguments(self, arrays: Sequence[Any], by_name: Mapping[str, Any]) -> list[Any]:
         names = [port.name for port in self.inputs]
@@ -86,10 +84,10 @@ class Model:
         given.update(by_name)
         if missing := [name for name in names if given.get(name) is None]:
             raise ValueError(f"model: inputs {missing} are missing.")
-        arguments = [self._argument(port, given[port.name]) for port in self.inputs]
+        arguments: list[Any] = [checked(port, given[port.name]) for port in self.inputs]
         if overridden:
             positions, ports = zip(*sorted(overridden), strict=True)
-            arguments += [Fixed(np.array(positions)), *(self._argument(p, given[p.name]) for p in ports)]
+            arguments += [Fixed(np.array(positions)), *(checked(p, given[p.name]) for p in ports)]
         return arguments
 
     def _run(self, arrays: Sequence[Any], by_name: Mapping[str, Any]) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ from numba_kernels.onnx.ordering import in_running_order
 from numba_kernels.onnx.ports import Port, read_port
 from numba_kernels.onnx.registry import SUPPLIED, Converter, converter_for
 from numba_kernels.onnx.schemas import OLDEST_OPSET, check_attribute, unchanged_until_oldest
+from numba_kernels.onnx.sizes import is_shape_arithmetic
 from numba_kernels.onnx.tensors import is_element_type, type_name
 from numba_kernels.onnx.values import ELEMENT_TYPES
 
@@ -163,13 +164,12 @@ class Binder:
         return node
 
 
-def fixed_values(nodes: list[BoundNode]) -> set[str]:
-    """The values that some shape depends on."""
+def deciding_shapes(nodes: list[BoundNode]) -> set[str]:
+    """The values that some shape follows from, by shape arithmetic."""
     fixed: set[str] = set()
     for node in reversed(nodes):
         positions = set(node.converter.fixed)
-        if fixed.intersection(node.outputs):
-            reads = node.converter.reads
-            positions.update(range(len(node.inputs)) if reads is None else reads)
+        if fixed.intersection(node.outputs) and is_shape_arithmetic(node.op_type):
+            positions.update(range(len(node.inputs)))
         fixed.update(name for i, name in enumerate(node.inputs) if i in positions and name)
     return fixed

@@ -23,7 +23,7 @@ class Converter:
     since: int
     most_outputs: float
     fixed: tuple[int, ...]
-    """The inputs whose values decide a shape, and so must be known when the model is traced."""
+    """The inputs whose values decide a shape. They come as arrays or as `Sizes`, and never traced."""
     reads: tuple[int, ...] | None
     """If given, the only inputs whose values matter: of the others it needs the shape or the type."""
     refuses: Callable[..., str] | None

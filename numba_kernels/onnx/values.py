@@ -1,8 +1,11 @@
-"""What converters work with. A value is traced, or an array if it is known before the model runs."""
+"""What converters work with. A value is traced, or an array if it is known before the model runs.
+
+An input that decides a shape may also be `Sizes`.
+"""
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from math import prod
+from math import prod, trunc
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,10 +13,12 @@ from onnx import TensorProto
 
 from numba_kernels.graph.traced import Traced
 from numba_kernels.graph.tracer import current_tracer
+from numba_kernels.onnx.sizes import items_of
 from numba_kernels.ops.dispatch import OPERATORS
 from numba_kernels.ops.intake import TYPE_NAMES, numpy_type
 from shapes.broadcast import broadcast
 from shapes.dtypes import ITEM_BYTES
+from shapes.symbolic.size import varies
 
 Tensor: TypeAlias = Any
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
@@ -51,10 +56,14 @@ def is_known(*values: Tensor) -> bool:
     return not any(isinstance(value, Traced) for value in values)
 
 
+def as_traced(constant: np.ndarray) -> Traced:
+    return Traced(current_tracer(), current_tracer().value_of("a constant", constant))
+
+
 def traced_if_large(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     """The value, traced if a constant of this shape would be made from it, so that none is."""
-    if is_known(value) and prod(shape) > max(MOST_FOLDED, value.size):
-        return Traced(current_tracer(), current_tracer().value_of("a constant", value))
+    if is_known(value) and (any(map(varies, shape)) or prod(shape) > max(MOST_FOLDED, value.size)):
+        return as_traced(value)
     return value
 
 
@@ -104,4 +113,4 @@ def like(x: Tensor, number: Any) -> np.ndarray:
 
 def integers(values: Any) -> list[int]:
     """Of an attribute or a known input; empty if absent."""
-    return [] if values is None else [int(value) for value in np.ravel(values)]
+    return [] if values is None else [trunc(value) for value in items_of(values)]

@@ -14,6 +14,7 @@ from numba_kernels.ops.intake import arrays
 from numba_kernels.ops.traits import Trait
 from shapes import dtypes
 from shapes.elementwise.rules import plan_activation, plan_primitive
+from shapes.symbolic.size import varies
 
 Bound: TypeAlias = ArrayLike | None
 _take_in_weakly = with_weak_scalars("x", "low", "high")
@@ -41,9 +42,9 @@ _CLIP_BETWEEN = Operator(
 
 
 def _is_number(bound: Any) -> bool:
-    """NumPy's scalars have a type, and a NaN makes every result NaN: both take the loop for arrays."""
+    """NumPy's scalars, which have a type, NaN and symbolic numbers all take the loop for arrays."""
     return (
-        not isinstance(bound, Deferred | np.generic)
+        not (isinstance(bound, Deferred | np.generic) or varies(bound))
         and np.ndim(bound) == 0
         and not isinstance(bound, np.ndarray)
         and bound == bound

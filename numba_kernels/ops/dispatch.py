@@ -4,6 +4,7 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,32 @@ from numpy import ndarray
 
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.family import Family, Form, families
 from numba_kernels.ops.out import clean_out, may_overlap_itself, unwrapped
-from numba_kernels.ops.prepared import Prepared, remember, steps
+from numba_kernels.ops.prepared import Prepared, encoded, remember, steps
 from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.weights import Weights
 from shapes.plan import Plan, make_plan
+from shapes.symbolic.size import fixed
 from shapes.target import Target
 from shapes.view import View
 
 Options = dict[str, Any] | None
 
 OPERATORS: dict[str, "Operator"] = {}
+_MOST_FAMILIES = 512
+_PLAIN_PLANS = 2
+"""A family's first shapes get no template, since a program with few shapes would never use one."""
+_USES_TO_REPLAN = 32
+"""A shape that keeps coming back gets a plan of its own, if that might be faster."""
 
 
 class Deferred(ABC):
     """An operand that takes over the calls that it is passed to, so that they run nothing."""
+
+    takes_sizes = True
+    """A symbolic size leaves its operators to such an operand."""
 
     @abstractmethod
     def take_over(
@@ -35,6 +46,13 @@ class Deferred(ABC):
 
     def take_over_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+
+def _form_of(operand: intake.Operand | None) -> Form | None:
+    if operand is None:
+        return None
+    shape = operand.shape if isinstance(operand, Weights) else None
+    return Form(len(operand.shape), intake.dtype_of(operand), isinstance(operand, Blocked), shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +77,7 @@ class Operator:
     def __call__(
         self, operands: tuple[Any, ...], out: Any, options: Options = None, clean: bool = False
     ) -> Any:
-        try:
-            # Pickling tells 1 from 1.0 and True, and [] from (), which equality does not.
-            key: list[Any] = [self, pickle.dumps(options) if options else None]
-        except (pickle.PicklingError, TypeError, AttributeError):
-            key = [self, object()]
+        key: list[Any] = [self, None]
         buffers = []
         for operand in (out, *operands):
             kind = type(operand)
@@ -80,12 +94,16 @@ class Operator:
             else:
                 return self._take_in_and_call(operands, out, options)
             buffers.append(operand)
-        prepared = steps.get(signature := tuple(key))
+        if options:
+            try:
+                # Pickling tells 1 from 1.0 and True, and [] from (), which equality does not.
+                key[1] = pickle.dumps(options)
+            except (pickle.PicklingError, TypeError, AttributeError):
+                key[1] = object()
+        signature = tuple(key)
+        prepared = steps.get(signature) or self._prepare(signature, operands, out, options, clean)
         if prepared is None:
-            if not clean:
-                return self._take_in_and_call(operands, out, options)
-            inputs = [intake.view_of(self.name, operand) for operand in operands]
-            prepared = remember(signature, Prepared(self.plan(operands, out, options), inputs))
+            return self._take_in_and_call(operands, out, options)
         if out is None:
             buffers[0] = out = prepared.allocate()
             if prepared.channels is not None:
@@ -97,6 +115,58 @@ class Operator:
         if prepared.step.run(buffers):
             return self._call_through_copy(operands, out, options)
         return out
+
+    def _prepare(
+        self, signature: tuple[Any, ...], operands: tuple[Any, ...], out: Any, options: Options, clean: bool
+    ) -> Prepared | None:
+        """For new sizes. None if the operands must be taken in first."""
+        key: list[Any] = [self, signature[1]]
+        numbers: tuple[int, ...] = ()
+        for operand in (out, *operands):
+            kind = type(operand)
+            if kind is ndarray:
+                key += operand.ndim, operand.dtype
+                numbers += operand.shape + operand.strides
+            elif kind is Blocked:
+                key += "blocked", operand._data.dtype
+                numbers += operand._shape
+            else:
+                key.append(operand and operand.key)
+        family = families.get(tuple(key))
+        if not (found := family and family.choices and family.choices.filled(numbers)):
+            if not clean:
+                return None
+            if family is None:
+                # This also refuses bad options, before they are kept.
+                prepared = self._plan_alone(operands, out, options)
+                if type(signature[1]) is object:
+                    return prepared
+                remember(
+                    families, tuple(key), self._family(operands, out, signature[1]), _MOST_FAMILIES
+                ).note(numbers)
+                return remember(steps, signature, prepared)
+            family.note(numbers)
+            if family.misses <= _PLAIN_PLANS or not (template := family.template(numbers)):
+                return remember(steps, signature, self._plan_alone(operands, out, options))
+            found = family.add(template).filled(numbers)
+        assert family and found
+        if found[1].is_exact:
+            return remember(steps, signature, Prepared(*found))
+        uses = family.inexact_uses
+        if remember(uses, numbers, uses.get(numbers, 0) + 1, _MOST_FAMILIES) < _USES_TO_REPLAN:
+            return Prepared(*found)
+        return remember(steps, signature, self._plan_alone(operands, out, options))
+
+    def _plan_alone(self, operands: tuple[Any, ...], out: Any, options: Options) -> Prepared:
+        inputs = [intake.view_of(self.name, operand) for operand in operands]
+        record, outline = encoded(self.plan(operands, out, options), inputs)
+        return Prepared(record.placed(), outline)
+
+    def _family(self, operands: tuple[Any, ...], out: Any, pickled: bytes | None) -> Family:
+        own = partial(
+            self.plan_views, options=pickle.loads(pickled) if pickled else None, target=current_target()
+        )
+        return Family(self.name, [_form_of(operand) for operand in (out, *operands)], own)
 
     def plan(self, operands: tuple[Any, ...], out: Any, options: Options) -> Plan:
         """For clean operands."""
@@ -127,9 +197,10 @@ class Operator:
         for operand in operands:
             if isinstance(operand, Deferred):
                 return operand.take_over(self, operands, out, options)
-        operands, destination = self.take_in(self.name, *operands), clean_out(self.name, out)
+        operands, destination = self.take_in(self.name, *map(fixed, operands)), clean_out(self.name, out)
         if isinstance(destination, ndarray) and (
-            not intake.has_whole_strides(destination) or may_overlap_itself(destination)
+            not intake.has_whole_strides(destination)
+            or may_overlap_itself(destination.shape, destination.strides, destination.itemsize)
         ):
             self.plan(operands, destination, options)
             self._call_through_copy(operands, destination, options)

@@ -6,11 +6,12 @@ from numpy import ndarray
 
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
+from shapes.view import Shape
 
 
-def may_overlap_itself(array: ndarray) -> bool:
-    reach = array.itemsize
-    for stride, size in sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1):
+def may_overlap_itself(shape: Shape, strides: Shape, item_size: int) -> bool:
+    reach = item_size
+    for stride, size in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
         if stride < reach:
             return True
         reach += stride * (size - 1)

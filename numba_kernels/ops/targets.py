@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from numba_kernels.ops.family import families
 from numba_kernels.ops.prepared import steps
 from numba_kernels.runtime.host import host_target
 from shapes.target import Target
@@ -14,14 +15,19 @@ def current_target() -> Target:
     return _forced_target or host_target()
 
 
+def _forget_plans() -> None:
+    steps.clear()
+    families.clear()
+
+
 @contextmanager
 def using(target: Target) -> Iterator[None]:
     """Plan for another machine, in every thread. This is for tests and benchmarks."""
     global _forced_target
     previous, _forced_target = _forced_target, target
-    steps.clear()
+    _forget_plans()
     try:
         yield
     finally:
         _forced_target = previous
-        steps.clear()
+        _forget_plans()

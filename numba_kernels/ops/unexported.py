@@ -10,6 +10,7 @@ from shapes.elementwise.primitives import PRIMITIVES, Primitive
 from shapes.elementwise.rules import plan_activation, plan_primitive, plan_quantize
 from shapes.movement.copies import plan_cast, plan_channels, plan_concatenate, plan_pad
 from shapes.movement.gather import plan_gather
+from shapes.movement.ramp import plan_ramp
 from shapes.reduce.norm import plan_norm
 from shapes.reduce.position import plan_position
 
@@ -19,6 +20,7 @@ Operator("channels", plan_channels, arrays)
 Operator("concatenate", plan_concatenate, arrays, traits=Trait.COPY)
 Operator("pad", plan_pad, arrays, traits=Trait.COPY)
 Operator("gather", plan_gather, arrays)
+Operator("ramp", plan_ramp, arrays)
 Operator("rms_norm", plan_norm, arrays, {"centred": False}, traits=Trait.BFLOAT16)
 Operator("argmax", plan_position, arrays, {"of": "max"})
 Operator("argmin", plan_position, arrays, {"of": "min"})
@@ -32,7 +34,9 @@ def _operator_for(primitive: Primitive) -> Operator:
     if primitive.is_activation:
         fixed = {"activation": call(name, X)}
         return Operator(name, plan_activation, arrays, fixed, traits=traits | Trait.ACTIVATION)
-    return Operator(name, plan_primitive, arrays, {"primitive": name}, traits=traits)
+    compares = primitive.result == "bool" and primitive.arity == 2
+    take_in = elementwise.with_weak_scalars("x", "y") if compares else arrays
+    return Operator(name, plan_primitive, take_in, {"primitive": name}, traits=traits)
 
 
 for _primitive in PRIMITIVES.values():

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class System:
-    """The address of each function. The last two need no GIL."""
+    """The address of each function. The last three need no GIL."""
 
     release_gil: int
     take_gil: int
     make_int: int
     check_signals: int
+    holds_gil: int
     read_clock: int
     """It takes a place for the nanoseconds, and a null."""
     yield_core: int
@@ -23,7 +24,14 @@ def address_in(library: ctypes.CDLL, name: str) -> int:
 
 
 _CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounterWithInfo"
-_PYTHONS = "PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_FromSsize_t", "PyErr_CheckSignals", _CLOCK
+_PYTHONS = (
+    "PyEval_SaveThread",
+    "PyEval_RestoreThread",
+    "PyLong_FromSsize_t",
+    "PyErr_CheckSignals",
+    "PyGILState_Check",
+    _CLOCK,
+)
 if sys.platform == "win32":
     _YIELD = address_in(ctypes.CDLL("kernel32"), "SwitchToThread")
 else:

@@ -4,7 +4,8 @@ import ctypes
 import multiprocessing
 import os
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -85,6 +86,20 @@ def pool() -> Pool:
     start_pool()
     functions = parallel._get_num_threads, parallel._set_num_threads
     return Pool(workers, _lines.ctypes.data, *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions))
+
+
+@contextmanager
+def serially() -> Iterator[None]:
+    """For this thread's calls, if it may be inside a parallel loop."""
+    if pool().most_workers == 1:
+        yield
+        return
+    threads = numba.get_num_threads()
+    numba.set_num_threads(1)
+    try:
+        yield
+    finally:
+        numba.set_num_threads(threads)
 
 
 def _after_fork_in_child() -> None:

@@ -17,7 +17,7 @@ from shapes.attention.job import (
 )
 from shapes.axes import Split, merged, turns
 from shapes.elementwise.map import contiguous
-from shapes.integers import even_chunk, round_up
+from shapes.integers import even_chunk, round_up, smaller
 from shapes.layout.matrix import MatrixCopy, copier
 from shapes.operands import WorkerScratch
 from shapes.plan import Draft, Spec, spec
@@ -125,7 +125,7 @@ def _operands(
 def _seen_keys(job: AttentionJob) -> float:
     """By the average query."""
     keys, queries = job.keys.size, job.queries.size
-    return keys - min(queries, keys) / 2 if job.causal else keys
+    return keys - smaller(queries, keys) / 2 if job.causal else keys
 
 
 def _emit_rows(draft: Draft, problem: Problem, kind: AttentionKind) -> None:
@@ -188,7 +188,7 @@ def _emit_tiled(draft: Draft, problem: Problem, kind: AttentionKind) -> None:
     draft.run(_tiled_body(kind, tile), job, operands, tasks=turns(job.tasks), cycles=cycles)
     draft.choose(
         "attention.tiled",
-        f"{heads.chunk * queries.chunk} queries in the lanes meet {min(keys.chunk, count)} keys at a time"
+        f"{heads.chunk * queries.chunk} queries in the lanes meet {smaller(keys.chunk, count)} keys at a time"
         + ", and none past the last that they see" * problem.causal,
     )
     draft.note(f"tile: {widest}")

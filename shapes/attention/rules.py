@@ -64,7 +64,7 @@ def plan_attention(
                 "or floats to add to the scores."
             )
     causal = options.flag(op, "causal", causal)
-    scale = max(depth, 1) ** -0.5 if scale is None else float(options.number(op, "scale", scale))
+    scale = max(depth, 1) ** -0.5 if scale is None else options.number(op, "scale", scale) * 1.0
     draft.normalise(causal=causal, scale=scale)
     dtype = dtypes.floating(dtypes.promote(q.dtype, k.dtype, v.dtype))
     out = draft.result((*stack, queries, value_depth), dtype)

@@ -5,13 +5,28 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from shapes.axes import Split, imbalance
-from shapes.integers import ceil_div, even_chunk, round_up
-from shapes.sharing import BLOCKING_CORES, best_slicing
+from shapes.integers import (
+    ceil_div,
+    even_chunk,
+    round_up,
+    smaller,
+)
+from shapes.sharing import best_slicing, part_counts
 from shapes.target import Target
 from shapes.view import Shape, View
 
 MOST_PIXEL_AXES = 4
 """Counting the images."""
+_FEW_PARTS = 8
+
+
+def _fitted(split: Split, size: int, unit: int) -> Split:
+    """A few parts were chosen to suit the cores, so their number is kept. Many were to suit the cache."""
+    if split.parts == 1:
+        return Split(size, size)
+    few = split.parts <= _FEW_PARTS
+    chunk = round_up(ceil_div(size, split.parts), unit) if few else even_chunk(size, split.chunk, unit)
+    return Split(size, smaller(chunk, size))
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,12 @@ class Boxes:
     @property
     def count(self) -> int:
         return self.places * self.filters.parts * self.slices
+
+    def fitted(self, shape: Shape, units: Shape = ()) -> "Boxes":
+        """For a result that is no larger. `units` are those of the last axes' chunks."""
+        images, _, *pixels = shape
+        units = (1,) * (len(self.splits) - len(units)) + units
+        return replace(self, splits=tuple(map(_fitted, self.splits, (images, *pixels), units)))
 
     def __str__(self) -> str:
         pixels = " x ".join(map(str, self.chunks))
@@ -81,7 +102,7 @@ def best_boxes(
     for chunks in _pixel_chunks((images, *pixels), most_pixels, pixel_unit):
         splits = tuple(map(Split, (images, *pixels), chunks))
         fewest = ceil_div(filters, max(most_filters, filter_unit))
-        for parts in sorted({fewest, round_up(fewest, BLOCKING_CORES)}):
+        for parts in part_counts(fewest):
             chunk = even_chunk(filters, ceil_div(filters, parts) + filter_unit - 1, filter_unit)
             boxes = Boxes(splits, Split(filters, chunk))
             total = cycles(boxes)

@@ -73,15 +73,17 @@ def _window_strides(problem: Problem, x: View) -> Shape:
     )
 
 
-def _product_cycles(problem: Problem, target: Target) -> float | None:
+def _is_product(problem: Problem) -> bool:
     """On plain NCHW a 1 x 1 convolution is weight @ x, which needs no reorder and no packed weights."""
+    if not (problem.weight and problem.is_pointwise and problem.groups == 1) or problem.x.blocked:
+        return False
     out, residual = _as_matrices(problem.out), problem.epilogue.residual
-    if not (problem.weight and problem.is_pointwise and problem.groups == 1 and out and out.strides[2] == 1):
-        return None
-    if problem.x.blocked or (residual and not _as_matrices(residual)):
-        return None
+    return bool(out and out.strides[2] == 1 and (not residual or _as_matrices(residual)))
+
+
+def _product_cycles(problem: Problem, target: Target) -> float:
     kind = outer_tile(target, problem.types)
-    columns = problem.images * kind.covered(out.shape[2])
+    columns = problem.images * kind.covered(problem.pixels // problem.images)
     products = (
         1.03 * columns * (problem.channels + 5) * problem.filters / target.products_per_cycle(kind.sums)
     )
@@ -112,39 +114,40 @@ def _emit_as_reduction(draft: Draft, problem: Problem) -> None:
     draft.choose("pool.reduction", "windows this large, and unpadded, are a reduction over a strided view")
 
 
-def _direct_candidates(draft: Draft, problem: Problem) -> Iterator[_Candidate]:
+def _direct_candidates(draft: Draft, problem: Problem, typical: Problem) -> Iterator[_Candidate]:
     target = draft.target
-    blocked = direct.best_scheme(problem, target)
-    additions = _direct_additions(problem, blocked.kind, target)
+    blocked = direct.best_scheme(typical, target)
+    additions = _direct_additions(typical, blocked.kind, target)
     yield _Candidate(blocked.cycles, partial(direct.emit_direct, draft, problem, blocked), additions)
-    if sliding := depthwise.best_scheme(problem, target):
+    if sliding := depthwise.best_scheme(typical, target):
         emit = partial(depthwise.emit_depthwise, draft, problem, sliding)
-        yield _Candidate(sliding.cycles, emit, problem.taps)
-    if rows := planar.best_scheme(problem, target):
-        additions = _line_additions(problem, rows.kind)
+        yield _Candidate(sliding.cycles, emit, typical.taps)
+    if planar.applies(problem) and (rows := planar.best_scheme(typical, target)):
+        additions = _line_additions(typical, rows.kind)
         yield _Candidate(rows.cycles, partial(planar.emit_planar, draft, problem, rows), additions)
-    if cycles := _product_cycles(problem, target):
-        additions = problem.channels // _FEWEST_PRODUCTS_A_CHUNK
-        yield _Candidate(cycles, partial(_emit_as_product, draft, problem), additions)
+    if _is_product(problem):
+        additions = typical.channels // _FEWEST_PRODUCTS_A_CHUNK
+        emit = partial(_emit_as_product, draft, problem)
+        yield _Candidate(_product_cycles(typical, target), emit, additions)
 
 
 def emit_convolution(draft: Draft, problem: Problem, algorithm: str = "direct") -> None:
     """`algorithm` must be "direct" where Winograd cannot apply."""
     target = draft.target
     draft.products = problem.out.size * problem.group_channels * problem.taps if problem.weight else 0
-    unpadded = problem.interior_pixels == problem.pixels and problem.x.blocked == problem.out.blocked
-    if problem.pooling and problem.taps > LONG_WINDOW and unpadded:
+    is_long = problem.pooling and problem.taps > LONG_WINDOW
+    if is_long and problem.interior_pixels == problem.pixels and problem.x.blocked == problem.out.blocked:
         return _emit_as_reduction(draft, problem)
-    candidates: list[_Candidate] = []
+    typical, candidates = problem.typical(), list[_Candidate]()
     if algorithm != "direct" and problem.channels > _MOST_WINOGRAD_CHANNELS:
         algorithm = "direct"
         draft.note(f"over {problem.channels} channels Winograd would not keep to its stated error")
     enough = min(problem.channels, problem.filters) >= winograd.FEWEST_CHANNELS
     if algorithm == "winograd" or (algorithm == "auto" and enough):
-        fewer = winograd.best_scheme(problem, target)
+        fewer = winograd.best_scheme(typical, target)
         candidates.append(_Candidate(fewer.cycles, partial(winograd.emit_winograd, draft, problem, fewer)))
     if algorithm != "winograd":
-        candidates += _direct_candidates(draft, problem)
+        candidates += _direct_candidates(draft, problem, typical)
     best, *others = sorted(candidates, key=lambda candidate: candidate.cycles)
     if (
         best.additions > _MOST_ADDITIONS

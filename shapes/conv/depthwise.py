@@ -1,6 +1,7 @@
 """Depthwise convolution that slides along a row, loading each input once for all the outputs that see it."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from shapes.conv.boxes import Boxes, best_boxes, sliced
 from shapes.conv.direct import layout_cycles, trading_cycles
@@ -40,6 +41,7 @@ class Scheme:
     cycles: float
 
 
+@lru_cache(maxsize=256)
 def best_scheme(problem: Problem, target: Target) -> Scheme | None:
     """None unless each channel of a flat image has one filter, whose windows overlap along a row."""
     if problem.pooling or (problem.group_channels, problem.group_filters, len(problem.windows)) != (1, 1, 2):
@@ -74,14 +76,13 @@ def best_scheme(problem: Problem, target: Target) -> Scheme | None:
     boxes, own = best_boxes(
         problem.out.shape, cycles, most_pixels=2 * most_pixels, most_filters=BLOCK, filter_unit=BLOCK
     )
-    return Scheme(
-        kind, outputs, lanes, boxes, own + layout_cycles(problem, costs, reads_in_place(problem, kind))
-    )
+    own += layout_cycles(problem, costs, reads_in_place(problem, kind))
+    return Scheme(kind, outputs, lanes, sliced([boxes], target, own, x=problem.x), own)
 
 
 def emit_depthwise(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     tile, along = scheme.kind, problem.windows[-1]
-    boxes = sliced([scheme.boxes], draft.target, scheme.cycles, x=problem.x)
+    boxes = scheme.boxes.fitted(problem.out.shape)
     problem = prepare(draft, problem, tile.a, reads_in_place(problem, tile))
     weight = packed_weight(draft, problem, tile)
     job = conv_job(problem, boxes, weight)

@@ -147,10 +147,6 @@ def layout_cycles(problem: Problem, costs: Costs, in_place: bool) -> float:
     return copied * costs.reordered_element + packed * costs.packed_weight
 
 
-def best_scheme(problem: Problem, target: Target) -> Scheme:
-    return min((_scheme(problem, target, *kind) for kind in _kinds(problem, target)), key=lambda s: s.cycles)
-
-
 def _tasks(problem: Problem, scheme: Scheme, target: Target) -> Boxes:
     boxes, kind = scheme.boxes, scheme.kind
     # A worker prepares a place once for all its filters, so cutting those costs little.
@@ -161,8 +157,14 @@ def _tasks(problem: Problem, scheme: Scheme, target: Target) -> Boxes:
     return sliced(choices, target, scheme.cycles, x=problem.x, weight_bytes=weight_bytes)
 
 
+@lru_cache(maxsize=256)
+def best_scheme(typical: Problem, target: Target) -> Scheme:
+    best = min((_scheme(typical, target, *kind) for kind in _kinds(typical, target)), key=lambda s: s.cycles)
+    return replace(best, boxes=_tasks(typical, best, target))
+
+
 def emit_direct(draft: Draft, problem: Problem, scheme: Scheme) -> None:
-    kind, boxes = scheme.kind, _tasks(problem, scheme, draft.target)
+    kind, boxes = scheme.kind, scheme.boxes.fitted(problem.out.shape)
     draft.allow_overwriting(problem.epilogue.residual)
     problem = prepare(draft, problem, kind.a, reads_in_place(problem, kind))
     weight = packed_weight(draft, problem, kind)

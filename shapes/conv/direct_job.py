@@ -8,7 +8,7 @@ from shapes.conv.boxes import Boxes
 from shapes.conv.job import ConvJob, ConvOperands, conv_job, conv_operands
 from shapes.conv.operands import FEW_CHANNELS, PackedWeight
 from shapes.conv.problem import Problem
-from shapes.integers import ceil_div, even_chunk
+from shapes.integers import ceil_div, even_chunk, smaller
 from shapes.operands import Scratch, WorkerScratch
 from shapes.target import BLOCK, Target
 from shapes.tile.kind import DOT_COLUMNS, Passes, TileKind, passes_over
@@ -136,7 +136,7 @@ def direct_operands(
     problem: Problem, job: DirectJob, weight: PackedWeight, scratch: WorkerScratch
 ) -> DirectOperands:
     pixels = job.boxes.pixels
-    regions = min(pixels, prod(len(slide.bands) for slide in job.slides))
+    regions = smaller(pixels, prod(len(slide.bands) for slide in job.slides))
     stretches = problem.taps * (1 + job.in_bursts * job.channel_chunk // BLOCK)
     if job.order == TAPS_INNERMOST:
         stretches = problem.taps // problem.windows[-1].kernel * job.group_channels

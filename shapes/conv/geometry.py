@@ -1,13 +1,18 @@
 """How a window slides along one axis, and the options that describe it."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import pairwise
 
 from shapes import options
+from shapes.axes import Span
 from shapes.errors import MAX_WINDOW_OPTION, ShapeError
-from shapes.integers import ceil_div
+from shapes.integers import (
+    ceil_div,
+    smaller,
+    typical,
+)
 from shapes.lazy import lazy
+from shapes.symbolic.size import all_fixed, fixed
 from shapes.view import Shape
 
 Padding = tuple[tuple[int, int], ...]
@@ -63,8 +68,15 @@ class Window:
         edge = ceil_div(position + self.before - (taps - 1) * self.dilation, self.stride)
         return min(edge, self.outputs) if taps else self.outputs
 
-    @lru_cache(maxsize=8)  # noqa: B019  A window is a small value.
+    @lazy
+    def _known_bands(self) -> dict[bool, tuple[Band, ...]]:
+        return {}
+
     def bands(self, count_padding: bool = False) -> tuple[Band, ...]:
+        known = self._known_bands
+        return known.get(count_padding) or known.setdefault(count_padding, self._bands(count_padding))
+
+    def _bands(self, count_padding: bool) -> tuple[Band, ...]:
         end = self.size + self.after if count_padding else self.size
         edges = [0]
         while edges[-1] < self.outputs:
@@ -79,10 +91,16 @@ class Window:
         return tuple(bands)
 
     @property
-    def interior(self) -> range:
+    def interior(self) -> Span:
         """The outputs whose windows lie wholly inside the image."""
         stop = (self.size + self.before - self.span) // self.stride + 1
-        return range(ceil_div(self.before, self.stride), min(stop, self.outputs))
+        return Span.between(ceil_div(self.before, self.stride), smaller(stop, self.outputs))
+
+    def typical(self) -> "Window":
+        """The longest of its class. It ends as this one does."""
+        size = fixed(self.size - self.outputs * self.stride) + typical(self.outputs) * self.stride
+        kernel, before, after = all_fixed((self.kernel, self.before, self.after))
+        return replace(self, size=size, kernel=kernel, before=before, after=after)
 
 
 def _checked(op: str, name: str, values: Shape, least: int) -> Shape:
@@ -92,7 +110,7 @@ def _checked(op: str, name: str, values: Shape, least: int) -> Shape:
 
 
 def per_axis(op: str, name: str, value: object, axes: int) -> Shape:
-    values = options.integers(op, name, value)
+    values = all_fixed(options.integers(op, name, value))
     if len(values) not in (1, axes):
         raise ShapeError(f"{op}: {name} must be one integer, or {axes} (one for each axis), but is {values}.")
     return _checked(op, name, values * (axes // len(values)), 1)

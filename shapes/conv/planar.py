@@ -14,11 +14,12 @@ from shapes.conv.job import ConvOperands, PixelAxis
 from shapes.conv.problem import Problem
 from shapes.elementwise.expression import Number
 from shapes.elementwise.map import contiguous, written
-from shapes.integers import ceil_div, even_chunk, round_up
+from shapes.integers import ceil_div, even_chunk, larger, round_up
 from shapes.layout.matrix import MatrixCopy, copier
 from shapes.layout.reorder import plain
 from shapes.operands import WorkerScratch
 from shapes.plan import Draft, Spec, spec
+from shapes.symbolic.size import fixed
 from shapes.target import BLOCK, Target
 from shapes.tile.epilogue import ADJACENT, Columns, Epilogue, TileEpilogue, for_tile
 from shapes.tile.kind import TileKind, lanewise_tile
@@ -70,23 +71,28 @@ class Scheme:
 
 def _only_divisor(problem: Problem) -> int:
     """What every window of an average divides by, or 0 if they differ."""
-    divisors = [{band.divisor for band in window.bands(problem.count_padding)} for window in problem.windows]
+    divisors = [
+        {fixed(band.divisor) for band in window.bands(problem.count_padding)} for window in problem.windows
+    ]
     return prod(map(min, divisors)) if all(len(own) == 1 for own in divisors) else 0
 
 
 def _stage_shape(problem: Problem, rows: int, columns: int) -> tuple[int, int, int]:
     """Copies, rows and columns, for each channel."""
-    (height, width), columns = problem.windows, max(columns, BLOCK)
+    (height, width), columns = problem.windows, larger(columns, BLOCK)
     copies, staged = (1, width.reach(columns)) if width.stride == 1 else (width.kernel, columns)
     return copies, height.reach(rows), round_up(staged, BLOCK)
 
 
-def best_scheme(problem: Problem, target: Target) -> Scheme | None:
-    """None if it is blocked or not flat, its windows outgrow the cache, or its averages vary in divisor."""
+def applies(problem: Problem) -> bool:
+    """To plain, flat images, unless their averages vary in divisor."""
     if problem.x.blocked or problem.out.blocked or len(problem.windows) != 2:
-        return None
-    if problem.pooling == "sum" and not _only_divisor(problem):
-        return None
+        return False
+    return problem.pooling != "sum" or bool(_only_divisor(problem))
+
+
+def best_scheme(problem: Problem, target: Target) -> Scheme | None:
+    """None if its windows outgrow the cache."""
     dtype, costs = problem.sums, target.costs
     kind = lanewise_tile(target, problem.pooling or "scaled", dtype, problem.types, problem.taps)
     (height, width), channels = problem.windows, problem.group_channels
@@ -124,6 +130,7 @@ def _with_pixels_adjacent(draft: Draft, addend: View | None) -> View | None:
 
 def emit_planar(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     kind, boxes, x, (height, width) = scheme.kind, scheme.boxes, problem.x, problem.windows
+    boxes = boxes.fitted(problem.out.shape, (BLOCK,))
     epilogue = Epilogue.of(scale=1 / _only_divisor(problem)) if problem.pooling == "sum" else problem.epilogue
     bias, residual = epilogue.bias, _with_pixels_adjacent(draft, epilogue.residual)
     weight = problem.weight and contiguous(draft, problem.weight, kind.b)

@@ -1,17 +1,22 @@
 """A validated convolution or pooling, with every view in the order images, channels, pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Literal
 
 from shapes import options
 from shapes.conv.geometry import Window
 from shapes.errors import ShapeError
+from shapes.integers import (
+    typical,
+)
 from shapes.plan import Draft
+from shapes.symbolic.size import all_fixed, fixed, present
 from shapes.tile.epilogue import Epilogue, EpilogueTypes
 from shapes.view import Shape, View
 
 _LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
+_FAR = 2**20
 Pooling = Literal["", "max", "sum"]
 
 
@@ -70,16 +75,38 @@ class Problem:
 
     @property
     def interior_pixels(self) -> int:
-        return self.images * prod(len(window.interior) for window in self.windows)
+        return self.images * prod(window.interior.count for window in self.windows)
 
     def paths(self, border_path: str = "the border path, which skips the taps outside") -> str:
         border = self.pixels - self.interior_pixels
-        how = f" on {border_path}" * bool(border)
+        how = f" on {border_path}" * bool(present(border))
         return f"interior: {self.interior_pixels} pixels on the fast path; border: {border} pixels{how}"
 
     @property
     def is_pointwise(self) -> bool:
         return self.taps == 1 and self.interior_pixels == self.pixels
+
+    def typical(self) -> "Problem":
+        """What kernels and boxes are chosen for, so that the choice holds for a whole class of sizes.
+
+        It is only for estimates: of the strides it keeps just those that are short.
+        """
+        windows, images = tuple(window.typical() for window in self.windows), typical(self.images)
+
+        def like(view: View, shape: Shape) -> View:
+            strides = tuple(fixed(stride) if -3 < stride < 3 else _FAR for stride in view.strides)
+            return View(all_fixed(shape), strides, view.dtype, view.blocked, view.constant)
+
+        shape = images, self.filters, *(window.outputs for window in windows)
+        return replace(
+            self,
+            x=like(self.x, (images, self.channels, *(window.size for window in windows))),
+            out=like(self.out, shape),
+            windows=windows,
+            groups=fixed(self.groups),
+            weight=self.weight and like(self.weight, self.weight.shape),
+            epilogue=self.epilogue.with_addends(lambda view: View((), (), view.dtype)),
+        )
 
 
 def read_layout(op: str, layout: object, axes: int) -> str:

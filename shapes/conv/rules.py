@@ -17,6 +17,7 @@ from shapes.elementwise.map import emit_zeros
 from shapes.errors import ShapeError
 from shapes.layout.reorder import plain
 from shapes.plan import Draft
+from shapes.symbolic.size import fixed
 from shapes.tile.epilogue import Epilogue
 from shapes.view import Shape, View
 
@@ -59,7 +60,7 @@ def read_settings(
         raise ShapeError(f"{op}: weight must be {form}, but has shape {weight}.{mend}")
     if 0 in weight[2:]:
         raise ShapeError(f"{op}: weight {weight} has an empty kernel, along axis {weight.index(0, 2)}.")
-    groups = options.integer(op, "groups", groups)
+    groups = fixed(options.integer(op, "groups", groups))
     if groups < 1 or weight[0] % groups:
         raise ShapeError(
             f"{op}: groups is {groups}, but must be a positive divisor of the {weight[0]} filters "
@@ -147,7 +148,7 @@ def plan_conv(
 
     `counts_or_averages` says that the weights are all of one sign or all whole, so that zeros must be exact.
     """
-    op = draft.op
+    op, weight = draft.op, weight.fixed()
     settings = read_settings(op, axes, weight.shape, bias.shape if bias else None, **given)
     form = Form.of(op, x, settings.layout)
     _check_channels(op, x, form, weight=weight.shape, bias=bias, settings=settings)

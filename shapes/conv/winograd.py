@@ -1,6 +1,7 @@
 """Winograd's F(4x4, 3x3) and F(2x2, 3x3): 36 or 16 products where direct convolution takes 144 or 36."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import prod
 
 from shapes.axes import Split
@@ -10,10 +11,16 @@ from shapes.conv.direct_job import DirectJob, DirectOperands, direct_job, direct
 from shapes.conv.geometry import Window
 from shapes.conv.operands import PackedWeight, pack_by_channel, prepare, reads_in_place
 from shapes.conv.problem import Problem
-from shapes.integers import ceil_div, round_up
+from shapes.integers import (
+    ceil_div,
+    larger,
+    odd_multiple,
+    round_up,
+)
 from shapes.operands import LINE_BYTES, CopyOperands, Input, Result, WorkerScratch
 from shapes.plan import Draft, Spec, spec
 from shapes.sharing import BLOCKING_CORES
+from shapes.symbolic.size import present
 from shapes.target import BLOCK, Target
 from shapes.tile.epilogue import TileEpilogue
 from shapes.tile.kind import Passes, TileKind, outer_tile, passes_over
@@ -81,6 +88,9 @@ class Scheme:
     kind: TileKind
     boxes: Boxes
     cycles: float
+    tasks: Boxes
+    """The same, or one box if it runs `in_phases`, with its slices."""
+    in_phases: bool = False
 
 
 def obstacle(kernel: Shape, stride: Shape, dilation: Shape, groups: int, dtype: str) -> str:
@@ -149,7 +159,7 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
     total += layout_cycles(problem, costs, _reads_in_place(problem, kind))
     if not problem.weight.constant:
         total += weight_bytes * (costs.winograd_weight / LINE_BYTES + 1 / bandwidth)
-    return Scheme(side, kind, boxes, total)
+    return Scheme(side, kind, boxes, total, tasks=boxes)
 
 
 def _tasks(problem: Problem, scheme: Scheme, target: Target) -> tuple[Boxes, bool]:
@@ -168,8 +178,11 @@ def _tasks(problem: Problem, scheme: Scheme, target: Target) -> tuple[Boxes, boo
     return sliced([boxes], target, scheme.cycles, x=problem.x, weight_bytes=filter_bytes, unit=side), False
 
 
-def best_scheme(problem: Problem, target: Target) -> Scheme:
-    return min((_scheme(problem, target, side) for side in SIDES), key=lambda scheme: scheme.cycles)
+@lru_cache(maxsize=256)
+def best_scheme(typical: Problem, target: Target) -> Scheme:
+    best = min((_scheme(typical, target, side) for side in SIDES), key=lambda scheme: scheme.cycles)
+    tasks, in_phases = _tasks(typical, best, target)
+    return replace(best, tasks=tasks, in_phases=in_phases)
 
 
 def _transform_weight(draft: Draft, weight: View, scheme: Scheme) -> tuple[View, View]:
@@ -190,15 +203,16 @@ def _transform_weight(draft: Draft, weight: View, scheme: Scheme) -> tuple[View,
 
 def _interior_patches(window: Window, side: int) -> int:
     inside = window.interior
-    return max(inside.stop // side - ceil_div(inside.start, side), 0)
+    return larger(inside.stop // side - ceil_div(inside.start, side), 0)
 
 
-def _job(problem: Problem, scheme: Scheme, direct: DirectJob, points: View, in_phases: bool) -> WinogradJob:
+def _job(problem: Problem, scheme: Scheme, direct: DirectJob, points: View) -> WinogradJob:
+    in_phases = scheme.in_phases
     kind, boxes, filters = scheme.kind, direct.boxes, round_up(problem.filters, BLOCK)
     patches, epilogue = _patches(boxes.chunks, scheme.side), TileEpilogue(scattered=in_phases)
     # Odd numbers of cache lines keep the patches, and the points, out of the same cache sets.
     input_patch, product_patch = (
-        round_up(count, BLOCK) | BLOCK
+        odd_multiple(count, BLOCK)
         for count in (problem.channels, problem.filters if in_phases else boxes.filters.chunk)
     )
     return WinogradJob(
@@ -212,9 +226,9 @@ def _job(problem: Problem, scheme: Scheme, direct: DirectJob, points: View, in_p
         weight_point=points.strides[0],
         point_pass=problem.channels * kind.columns,
         input_patch=input_patch,
-        input_point=patches * input_patch | BLOCK,
+        input_point=odd_multiple(patches * input_patch, BLOCK),
         product_patch=product_patch,
-        product_point=patches * product_patch | BLOCK,
+        product_point=odd_multiple(patches * product_patch, BLOCK),
     )
 
 
@@ -229,19 +243,21 @@ def _describe(draft: Draft, problem: Problem, side: int) -> None:
         f"interior: {inside} pixels in {interior} patches on the fast path; "
         f"border: {problem.pixels - inside} pixels"
         + f" in {border} patches on the padded path, which reads zeros outside"
-        * bool(border)
+        * bool(present(border))
     )
 
 
 def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     assert problem.weight is not None
-    side, kind, (boxes, in_phases) = scheme.side, scheme.kind, _tasks(problem, scheme, draft.target)
+    side, kind, in_phases = scheme.side, scheme.kind, scheme.in_phases
+    whole, boxes = (own.fitted(problem.out.shape, (side, side)) for own in (scheme.boxes, scheme.tasks))
+    scheme = replace(scheme, boxes=whole, tasks=boxes)
     packed, points = draft.pack(problem.weight, lambda once, weight: _transform_weight(once, weight, scheme))
     problem = prepare(draft, problem, "float32", _reads_in_place(problem, kind))
     weight, point_count = PackedWeight.by_channel(packed, kind, axes=2), (side + 2) ** 2
     # Without bursts, the rare redoing needs no other tile than the products have.
     direct = direct_job(problem, draft.target, kind, boxes, weight, bursts=False)
-    job, scratch = _job(problem, scheme, direct, points, in_phases), WorkerScratch()
+    job, scratch = _job(problem, scheme, direct, points), WorkerScratch()
     redo = direct_operands(problem, direct, weight, scratch)
     channels = scratch.table(problem.channels // BLOCK + 1, Offsets)
     inputs, products = (

@@ -1,6 +1,6 @@
 """Activations: expressions of `X`, and the options that name them. `X` itself stands for none."""
 
-from math import inf, isfinite
+from math import inf
 
 from shapes import dtypes, options
 from shapes.elementwise.expression import Call, Expression, Scalar, X, call
@@ -67,7 +67,7 @@ def read_activation(op: str, activation: object) -> Expression:
             return call(str(activation), X)
         case ["leaky_relu", slope]:
             slope = options.number(op, "leaky_relu's slope", slope)
-            if not isfinite(slope):
+            if not -inf < slope < inf:
                 raise ValueError(f"{op}: leaky_relu's slope must be finite, not {slope}.")
             return call("leaky", X, slope)
         case ["clip", low, high]:

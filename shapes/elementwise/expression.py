@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from shapes import dtypes
 from shapes.elementwise.primitives import PRIMITIVES
+from shapes.symbolic.size import varies
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,17 @@ class Scalar(Expression):
 
     value: int | float = field(compare=False)
     _text: str = field(init=False)
-    """What is compared, since 1 and 1.0, or 0.0 and -0.0, are equal but not alike."""
+    """What is compared, since 1 and 1.0, or 0.0 and -0.0, are equal but not alike, and a symbolic number
+    is like no other."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_text", repr(self.value))
+        object.__setattr__(self, "_text", str(id(self.value)) if varies(self.value) else repr(self.value))
+
+    def __reduce__(self) -> tuple[type, tuple[int | float]]:
+        return Scalar, (self.value,)
 
     def __repr__(self) -> str:
-        return self._text
+        return repr(self.value)
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,7 +138,7 @@ class Number:
     def of(cls, value: int | float, dtype: str) -> "Number":
         """Integer types saturate, which is what a bound needs."""
         if dtype in dtypes.FLOATS:
-            return cls(float(value))
+            return cls(value * 1.0)
         low, high = dtypes.integer_range(dtype)
         return cls(float(value), int(min(max(value, low), high)))
 

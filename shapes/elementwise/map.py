@@ -10,6 +10,7 @@ from shapes.elementwise.loop import LoopKind
 from shapes.elementwise.walks import DIRECT, LONG_ROW, OUT, Access, MapAxis, Walk, Walker
 from shapes.operands import Inputs, Operands, Result
 from shapes.plan import Draft, Spec, spec
+from shapes.symbolic.size import fixed
 from shapes.view import View
 
 
@@ -50,7 +51,7 @@ def emit_map(draft: Draft, expression: Expression, sources: Sequence[View], out:
     result, *inputs = walk.accesses
     bypasses = large and result.mode == DIRECT and walk.run.chunk >= LONG_ROW and not own_cycles
     expression, scalars = with_slots(expression, out.dtype)
-    types, moves = tuple(view.dtype for view in sources), tuple(access.moves for access in inputs)
+    types, moves = tuple(view.dtype for view in sources), tuple(fixed(access.moves) for access in inputs)
     job = MapJob(
         axes=walk.axes,
         row_axis=len(walk.axes) - 2 - walk.axes_after_run,

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 PIECE_LANES = 8
 PIECE_FIELDS = PIECE_LANES + 2
@@ -20,7 +21,16 @@ class Pieces:
     table: bytes = b""
 
 
-def run_offsets(axes: Sequence[tuple[int, int]]) -> list[int]:
+@dataclass(frozen=True)
+class ShortRun:
+    """One that ends after `lanes`. It may read only the source offsets from `low` up to `high`."""
+
+    lanes: int = 0
+    low: int = 0
+    high: int = 0
+
+
+def _run_offsets(axes: Sequence[tuple[int, int]]) -> list[int]:
     """The offset of each element of a run, from (size, stride) of its axes."""
     offsets = [0]
     for size, stride in axes:
@@ -28,8 +38,10 @@ def run_offsets(axes: Sequence[tuple[int, int]]) -> list[int]:
     return offsets
 
 
-def cut_pieces(offsets: Sequence[int]) -> Pieces:
+@lru_cache(maxsize=64)
+def cut_pieces(axes: tuple[tuple[int, int], ...]) -> Pieces:
     """Windows stay between the lowest and highest offset, so no load leaves the operand."""
+    offsets = _run_offsets(axes)
     window = min(PIECE_LANES, max(offsets) - min(offsets) + 1)
     last_window = max(offsets) + 1 - window
     table = array("i")

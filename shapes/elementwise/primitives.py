@@ -58,8 +58,8 @@ def _activation(name: str, formula: Callable[..., object], *onnx: str, is_long: 
     )
 
 
-def _test(name: str, formula: Callable[..., object], onnx: str) -> Primitive:
-    return Primitive(name, formula, "bool", onnx=(onnx,), magnifies=Magnifies("a comparison"))
+def _test(name: str, formula: Callable[..., object], *onnx: str) -> Primitive:
+    return Primitive(name, formula, "bool", onnx=onnx, magnifies=Magnifies("a comparison"))
 
 
 _ROUNDS = Magnifies("a rounding")
@@ -111,6 +111,7 @@ _TABLE = (
         positive=_KEPT,
     ),
     _test("equal", lambda simd, a, b: a.equals(b), "Equal"),
+    _test("not_equal", lambda simd, a, b: a.differs(b)),
     _test("greater", lambda simd, a, b: a > b, "Greater"),
     _test("greater_equal", lambda simd, a, b: a >= b, "GreaterOrEqual"),
     _test("less", lambda simd, a, b: a < b, "Less"),

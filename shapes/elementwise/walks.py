@@ -6,15 +6,22 @@ that is neither is first staged, a few thousand bytes at a time, in a buffer tha
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Self
 
 from shapes.axes import Axis, CopyAxis, Split, merged, turns
 from shapes.costs import Costs
-from shapes.elementwise.pieces import PIECE_LANES, Pieces, cut_pieces, run_offsets
-from shapes.integers import even_chunk
+from shapes.elementwise.pieces import PIECE_LANES, Pieces, ShortRun, cut_pieces
+from shapes.integers import (
+    clamped,
+    even_chunk,
+    last_chunk,
+    smaller,
+)
 from shapes.layout.matrix import MatrixCopy, copier
 from shapes.operands import MOST_OPERANDS
 from shapes.plan import Spec, spec
+from shapes.symbolic.size import all_fixed, fixed, passes_over_best
 from shapes.target import BLOCK
 from shapes.view import Shape, View
 
@@ -57,9 +64,9 @@ class Access:
     """1 if the loop moves along a row, 0 if the row is one value."""
     copy: MatrixCopy = MatrixCopy()
     permute: Spec | None = None
-    """The code that stages `pieces`, or `last_pieces` for a run that is cut short."""
+    """The code that stages `pieces`, or as many as the `last` run needs."""
     pieces: Pieces = Pieces()
-    last_pieces: Pieces = Pieces()
+    last: ShortRun = ShortRun()
 
 
 @dataclass(frozen=True)
@@ -84,19 +91,26 @@ def _run_access(view: View, axes: list[tuple[int, int]], last_turns: int) -> Acc
     strides = [axis.x for axis in merged(CopyAxis(size, x=stride) for size, stride in axes)]
     if strides in ([], [0], [1]):
         return Access(DIRECT, row_stride=0, moves=sum(strides))
+    if any(abs(stride) >= BLOCK and passes_over_best(stride) for _, stride in axes):
+        return None
     # Eight-byte items move as pairs of four-byte lanes, which every CPU can permute.
     words = max(view.item_bytes // 4, 1)
-    offsets = run_offsets([*((size, stride * words) for size, stride in axes), (words, 1)])
-    if max(map(abs, offsets)) >= 2**31 - PIECE_LANES:
+    in_lanes = all_fixed((*((size, stride * words) for size, stride in axes), (words, 1)))
+    if sum((size - 1) * abs(stride) for size, stride in in_lanes) >= 2**31 - PIECE_LANES:
         return None
-    pieces = cut_pieces(offsets)
-    if 2 * pieces.count * words > len(offsets) + 2:
+    pieces, (sizes, steps) = cut_pieces(in_lanes), zip(*in_lanes, strict=True)
+    if 2 * pieces.count * words > prod(sizes) + 2:
         return None
-    last = (
-        pieces if last_turns == axes[0][0] else cut_pieces(offsets[: len(offsets) // axes[0][0] * last_turns])
-    )
+    last = View((last_turns, *sizes[1:]), steps, "uint8")
     permute = spec("elementwise.pieces", f"uint{8 * view.item_bytes // words}")
-    return Access(PIECES, row_stride=0, moves=1, permute=permute, pieces=pieces, last_pieces=last)
+    return Access(
+        PIECES, 0, 1, permute=permute, pieces=pieces, last=ShortRun(last.size, *last.extent_bytes())
+    )
+
+
+def _fits_a_table(axis: MapAxis) -> bool:
+    """A table fixes the sizes inside a run. There are few below a block, so those may each have one."""
+    return axis.size < BLOCK or not passes_over_best(axis.size)
 
 
 class Walker:
@@ -115,7 +129,9 @@ class Walker:
         *outer, rows, inner = [self._still, *axes][-max(len(axes), 2) :]
         staged = [operand for operand in self._operands if not _is_direct(operand, inner)]
         budget = self._stage_elements if staged else _TASK_ELEMENTS
-        run = min(even_chunk(inner.size, budget // max(min(most_rows, rows.size), 1), BLOCK), inner.size)
+        run = smaller(
+            even_chunk(inner.size, budget // clamped(rows.size, 1, most_rows or 1), BLOCK), inner.size
+        )
         height = even_chunk(rows.size, budget // run, 8 if most_rows and budget // run >= 8 else 1)
         accesses = []
         for operand, view in enumerate(self._views):
@@ -128,7 +144,7 @@ class Walker:
             else:
                 accesses.append(Access(DIRECT, *own))
         costs = self._costs
-        row_cycles = costs.map_task / height + costs.map_row * (2 if run % BLOCK else 1)
+        row_cycles = costs.map_task / height + costs.map_row * (1 + smaller(run % BLOCK, 1))
         return Walk(
             kernel,
             reason,
@@ -145,20 +161,23 @@ class Walker:
             return None
         first, unit = len(axes) - 1, 1
         while first and unit * axes[first].size <= longest // 2:
-            if axes[first - 1].strides[OUT] != unit * axes[first].size:
+            if axes[first - 1].strides[OUT] != unit * axes[first].size or not _fits_a_table(axes[first]):
                 break
-            unit *= axes[first].size
+            unit *= fixed(axes[first].size)
             first -= 1
         cut = axes[first]
         whole_vectors = BLOCK if unit * BLOCK <= longest else 1
-        chunk = min(even_chunk(cut.size, longest // unit, whole_vectors), cut.size)
-        if chunk * unit < 2 * BLOCK:
+        if passes_over_best(cut.size):
+            chunk = max(longest // unit // whole_vectors, 1) * whole_vectors
+        else:
+            chunk = fixed(min(even_chunk(cut.size, longest // unit, whole_vectors), cut.size))
+        if (used := smaller(chunk, cut.size)) * unit < 2 * BLOCK:
             return None
         run_axes = [replace(cut, size=chunk), *axes[first + 1 :]]
         accesses: list[Access] = []
         for operand, view in enumerate(self._views):
             moves = [(axis.size, axis.strides[operand]) for axis in run_axes]
-            if not (access := _run_access(view, moves, cut.size % chunk or chunk)):
+            if not (access := _run_access(view, moves, last_chunk(cut.size, chunk))):
                 return None
             accesses.append(access)
         staged = " and ".join(f"operand {i}" for i, access in enumerate(accesses) if access.mode == PIECES)
@@ -182,7 +201,7 @@ class Walker:
             rows=Split(1, 1),
             run=Split(cut.size * unit, chunk * unit),
             accesses=tuple(accesses),
-            cycles=(self._costs.map_task + staging_cycles(natural)) / (chunk * unit),
+            cycles=(self._costs.map_task / used + staging_cycles(natural) / chunk) / unit,
             axes_after_run=int(moved),
         )
 
@@ -217,7 +236,9 @@ class Walker:
             return self._by_rows(reordered, "transposed", reason, _TRANSPOSED_ROWS)
         reason = f"rows of {inner.size}, in each of which an operand is contiguous or one value"
         walks = [self._by_rows(axes, "rows", reason)] if direct else []
-        may_stage = turns(axes) > _SMALL_ARRAY and not (direct and inner.size >= LONG_ROW)
+        may_stage = turns(axes) > _SMALL_ARRAY and not (
+            direct and (inner.size >= LONG_ROW or not _fits_a_table(inner))
+        )
         if may_stage and (walk := self._best_runs(axes)):
             walks = [walk] if wants_long_runs else [*walks, walk]
         if walks:

@@ -6,7 +6,7 @@ from functools import partial
 from shapes import dtypes
 from shapes.elementwise.expression import X
 from shapes.elementwise.map import contiguous, emit_map, written
-from shapes.integers import ceil_div, round_up
+from shapes.integers import ceil_div, round_up, smaller
 from shapes.matmul import along_rows, tiny
 from shapes.matmul.problem import Nest, Product, ProductAxis, nest_of
 from shapes.matmul.tiled import emit_tiled, wants_dot
@@ -40,7 +40,7 @@ def _deep_parts(nest: Nest, out: View, constant_b: bool) -> int:
     """Fixed by the shape alone."""
     if out.size > _DEEP_RESULT or nest.depth.size < 4 * _DEEP_PART or constant_b:
         return 1
-    parts = min(nest.depth.size // _DEEP_PART, _MOST_PARTS) // 4 * 4
+    parts = smaller(nest.depth.size // _DEEP_PART, _MOST_PARTS) // 4 * 4
     return ceil_div(nest.depth.size, round_up(ceil_div(nest.depth.size, parts), BLOCK))
 
 

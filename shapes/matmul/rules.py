@@ -46,7 +46,7 @@ def _with_matrix_axes(view: View, a: View, b: View, rank: int) -> View:
 def _read_alpha(op: str, alpha: object, dtype: str) -> int | float:
     alpha = options.number(op, "alpha", alpha)
     if dtype in dtypes.FLOATS:
-        return float(alpha)
+        return alpha * 1.0
     low, high = dtypes.integer_range(dtype)
     if not low <= alpha <= high or alpha != int(alpha):
         raise TypeError(

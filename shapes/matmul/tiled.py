@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 
 from shapes import dtypes
 from shapes.axes import Split, imbalance, turns
-from shapes.integers import ceil_div, even_chunk, round_up
+from shapes.integers import ceil_div, cheapest, clamped, even_chunk, larger, odd_multiple, round_up, smaller
 from shapes.layout.matrix import PAIRS, MatrixCopy, copier
 from shapes.layout.reorder import pack_panels
 from shapes.matmul.job import Depth, Left, Right, TiledJob, TiledOperands
 from shapes.matmul.problem import Nest, Product, ProductAxis, nest_of
 from shapes.operands import LINE_BYTES, WorkerScratch
 from shapes.plan import Draft, Spec, spec
-from shapes.sharing import BLOCKING_CORES, best_slicing, task_count
+from shapes.sharing import BLOCKING_CORES, best_slicing, part_counts, task_count
+from shapes.symbolic.size import present
 from shapes.target import BLOCK, Target
 from shapes.tile.epilogue import ADJACENT, Columns, TileEpilogue, for_tile
 from shapes.tile.kind import DOT_COLUMNS, TileKind, dot_tile, outer_tile, passes_over
@@ -56,7 +57,7 @@ def _choose(product: Product, nest: Nest, target: Target) -> Scheme:
         chunk = target.l1_bytes // 2 // (kind.columns * b.item_bytes) if rows > kind.shape.rows else 4096
         return Scheme(kernel, "a thin result: the summed axis takes the lanes", kind, chunk)
     kind = outer_tile(target, types)
-    kind = outer_tile(target, types, min(kind.shape.vectors, ceil_div(columns, kind.shape.lanes)))
+    kind = outer_tile(target, types, smaller(kind.shape.vectors, ceil_div(columns, kind.shape.lanes)))
     # A panel may spill from L1, since L2 keeps up with the tile; stopping to store partial sums costs more.
     chunk = target.l1_bytes * 3 // 2 // LINE_BYTES // (1 if kind.shape.vectors == 1 else 2)
     pairable = (
@@ -82,30 +83,33 @@ def _packs_a(a: View, nest: Nest, kind: TileKind) -> bool:
 def _splits(a: View, nest: Nest, kind: TileKind, target: Target, depth: Depth) -> tuple[Split, ...]:
     """Chunks of stack, rows and columns that fit L2, and keep the busiest core least busy."""
     columns, sum_bytes = nest.columns.size, dtypes.ITEM_BYTES[kind.sums]
-    most_rows = min(max(target.l2_bytes * 3 // 8 // (depth.chunk * sum_bytes), kind.shape.rows), _MOST_ROWS)
+    most_rows = clamped(target.l2_bytes * 3 // 8 // (depth.chunk * sum_bytes), kind.shape.rows, _MOST_ROWS)
     most_columns = columns
     if nest.total_depth > depth.chunk:
-        most_columns = 2 * target.l2_bytes // (min(most_rows, nest.row_count) * sum_bytes)
+        most_columns = 2 * target.l2_bytes // (smaller(most_rows, nest.row_count) * sum_bytes)
     outer = Split(max(depth.parts.parts, 1) * turns(nest.batch), 1)
     cycles = nest.products / target.products_per_cycle(kind.sums)
     cores = BLOCKING_CORES if cycles > target.costs.parallel_phase / 8 else 1
-    fewest_rows, fewest_columns = ceil_div(nest.row_count, most_rows), ceil_div(columns, max(most_columns, 1))
-    candidates: list[tuple[float, int, tuple[Split, ...]]] = []
-    for row_parts in sorted({fewest_rows, round_up(fewest_rows, cores)}):
+    fewest_rows, fewest_columns = (
+        ceil_div(nest.row_count, most_rows),
+        ceil_div(columns, larger(most_columns, 1)),
+    )
+    candidates: list[tuple[float, tuple[Split, ...]]] = []
+    for row_parts in part_counts(fewest_rows, cores):
         budget = ceil_div(nest.row_count, row_parts)
         rows = Split(nest.rows.size, even_chunk(nest.rows.size, budget))
         stack = Split(nest.stack.size, even_chunk(nest.stack.size, budget // rows.chunk))
-        for column_parts in sorted({fewest_columns, round_up(fewest_columns, cores)}):
+        for column_parts in part_counts(fewest_columns, cores):
             across = Split(columns, round_up(ceil_div(columns, column_parts), kind.columns))
             height = stack.chunk * rows.chunk
             # Each task reads its own a and b from beyond L2.
             cost = kind.rows_cost(height, target.costs) / height + 4 / height + 4 / across.chunk
             cost *= imbalance([outer, stack, rows, across], cores)
-            candidates.append((cost, len(candidates), (stack, rows, across)))
-    stack, rows, across = min(candidates)[2]
+            candidates.append((cost, (stack, rows, across)))
+    stack, rows, across = cheapest(candidates)[1]
     if cores > 1:
         # With few rows, reading b takes longer than multiplying by it.
-        tasks = task_count(max(cycles, nest.products / nest.row_count / 4), target)
+        tasks = task_count(larger(cycles, nest.products / nest.row_count / 4), target)
         # A task of several chunks of depth packs all its a again.
         repacks = nest.total_depth > depth.chunk and _packs_a(a, nest, kind)
         others = outer.size * stack.parts * rows.parts
@@ -138,7 +142,7 @@ def _packed_once(draft: Draft, product: Product, kind: TileKind) -> tuple[Nest, 
 def _left(a: View, nest: Nest, kind: TileKind, depth: Depth) -> Left:
     if not _packs_a(a, nest, kind):
         return Left(nest.depth.a * depth.unit)
-    row = ceil_div(depth.chunk, depth.unit * BLOCK) * BLOCK | BLOCK
+    row = odd_multiple(ceil_div(depth.chunk, depth.unit), BLOCK)
     code = copier(a.dtype, a.dtype if kind.product == "pairs" else kind.a)
     # An odd depth of pairs ends in a zero.
     return Left(1, MatrixCopy(code, nest.rows.a, nest.depth.a, row * depth.unit, row_unit=depth.unit), row)
@@ -229,7 +233,7 @@ def emit_tiled(draft: Draft, product: Product, sums: ProductAxis) -> None:
         + target.costs.product_part * turns(parts)
     )
     # A slice has at least a tile's rows. One that packs its own b pays about as much again for that.
-    units = min(stack.chunk if stack.chunk > 1 else rows.chunk, ceil_div(height, kind.shape.rows))
+    units = smaller(stack.chunk if stack.chunk > 1 else rows.chunk, ceil_div(height, kind.shape.rows))
     b_bytes = nest.total_depth / sums.size * columns.chunk * b.item_bytes * (1 + bool(right.packing.code))
     slices = best_slicing(target, cycles, turns(parts), units, shared_bytes=b_bytes).slices
     epilogue = _tile_epilogue(product, nest, kind)
@@ -266,4 +270,4 @@ def emit_tiled(draft: Draft, product: Product, sums: ProductAxis) -> None:
     sizes = f"({nest.row_count} x {nest.total_depth}) @ ({nest.total_depth} x {columns.size})"
     draft.note(f"{turns(nest.batch)} x {sizes}; {job.passes}")
     part = f"{height} rows x {columns.chunk} columns, {depth.chunk} deep at a time"
-    draft.note(f"{slices} tasks to a part of {part}" if slices > 1 else f"tasks of {part}")
+    draft.note(f"{slices} tasks to a part of {part}" if present(slices) > 1 else f"tasks of {part}")

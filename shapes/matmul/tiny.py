@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from shapes.axes import Split, turns
-from shapes.integers import even_chunk
+from shapes.integers import even_chunk, larger
 from shapes.matmul.problem import Nest, Product, ProductAxis, nest_of
 from shapes.operands import Input, Operands, Result
 from shapes.plan import Draft, spec
+from shapes.symbolic.size import fixed
 from shapes.target import BLOCK
 
 SIZE = 4
@@ -58,7 +59,7 @@ def emit_tiny(draft: Draft, product: Product) -> None:
     nest = nest_of(product)
     columns = nest.columns
     *batch, matrices = [ProductAxis(), *nest.batch, *[nest.stack] * (nest.stack.size > 1)]
-    task_rows = _TASK_OUTPUTS // max(columns.size, SIZE)
+    task_rows = _TASK_OUTPUTS // larger(columns.size, SIZE)
     rows = Split(nest.rows.size, even_chunk(nest.rows.size, task_rows))
     split = Split(matrices.size, even_chunk(matrices.size, task_rows // rows.chunk))
     tasks = *batch, matrices.chunked(split.chunk), nest.rows.chunked(rows.chunk)
@@ -72,9 +73,9 @@ def emit_tiny(draft: Draft, product: Product) -> None:
         column_axis=columns,
     )
     a, b, out = product.a, product.b, product.out
-    fixed_columns = columns.size if columns.size <= SIZE else 0
+    fixed_columns = fixed(columns.size) if columns.size <= SIZE else 0
     types = {"a": a.dtype, "b": b.dtype, "sums": product.sums, "out": out.dtype}
-    kind = TinyKind(depth=nest.depth.size, columns=fixed_columns, adjacent=columns.b == 1, **types)
+    kind = TinyKind(depth=fixed(nest.depth.size), columns=fixed_columns, adjacent=columns.b == 1, **types)
     cycles = (nest.products if fixed_columns else out.size) / draft.target.costs.tiny_products_per_cycle
     draft.run(spec("matmul.tiny", kind), job, TinyOperands(a, b, out), tasks=turns(tasks), cycles=cycles)
     if fixed_columns:

@@ -1,12 +1,14 @@
-"""The copies that graphs make in kernels: casts, joins, and ranges of a blocked array's channels."""
+"""The copies that graphs make in kernels: casts, joins, and spans of a blocked array's channels."""
 
 from collections import defaultdict
 
+from shapes.axes import Span
 from shapes.elementwise.map import emit_copy
 from shapes.elementwise.rules import emit_clear_spare_lanes
 from shapes.movement import rules
-from shapes.movement.strided import piece_ranges, sliced
+from shapes.movement.strided import piece_spans, sliced
 from shapes.plan import Draft
+from shapes.symbolic.size import all_fixed
 from shapes.target import BLOCK
 from shapes.view import View
 
@@ -19,6 +21,7 @@ def plan_cast(draft: Draft, x: View, *, dtype: str) -> None:
 
 def _emit_channels(draft: Draft, source: View, first: int, destination: View, place: int, count: int) -> None:
     """Blocked to blocked. Runs of lanes that lie alike in their blocks are copied together."""
+    first, place, count = all_fixed((first, place, count))
     runs = defaultdict(list)
     done = 0
     while done < count:
@@ -41,9 +44,9 @@ def _emit_channels(draft: Draft, source: View, first: int, destination: View, pl
         )
 
 
-def plan_channels(draft: Draft, x: View, *, channels: range) -> None:
-    out = draft.result((x.shape[0], len(channels), *x.shape[2:]), x.dtype, blocked=True)
-    _emit_channels(draft, x, channels.start, out, 0, len(channels))
+def plan_channels(draft: Draft, x: View, *, channels: Span) -> None:
+    out = draft.result((x.shape[0], channels.count, *x.shape[2:]), x.dtype, blocked=True)
+    _emit_channels(draft, x, channels.start, out, 0, channels.count)
     emit_clear_spare_lanes(draft, out)
     draft.choose("copy", "the channels do not start and end on a block, so their lanes move")
 
@@ -52,11 +55,11 @@ def plan_concatenate(draft: Draft, *parts: View, axis: int) -> None:
     """The parts have one type. They are all plain, or all blocked and joined along the channels."""
     shape, axis = rules.concatenate([part.shape for part in parts], axis)
     out = draft.result(shape, parts[0].dtype, blocked=parts[0].blocked)
-    places = piece_ranges(shape, axis, tuple(part.shape[axis] for part in parts))
-    for part, ranges in zip(parts, places, strict=True):
+    places = piece_spans(shape, axis, tuple(part.shape[axis] for part in parts))
+    for part, spans in zip(parts, places, strict=True):
         if out.blocked:
-            _emit_channels(draft, part, 0, out, ranges[1].start, part.shape[1])
-        elif place := sliced(out, ranges):
+            _emit_channels(draft, part, 0, out, spans[1].start, part.shape[1])
+        elif place := sliced(out, spans):
             emit_copy(draft, part, place)
     if out.blocked:
         emit_clear_spare_lanes(draft, out)
@@ -68,6 +71,6 @@ def plan_pad(draft: Draft, x: View, value: View, *, pads: tuple[tuple[int, int],
     sides = list(zip(x.shape, pads, strict=True))
     out = draft.result(tuple(before + size + after for size, (before, after) in sides), x.dtype)
     emit_copy(draft, value.restrided((), ()), out)
-    if inside := sliced(out, tuple(range(before, before + size) for size, (before, _) in sides)):
+    if inside := sliced(out, tuple(Span(before, size) for size, (before, _) in sides)):
         emit_copy(draft, x, inside)
     draft.choose("copy", "the result is filled, and x is copied into it")

@@ -56,6 +56,6 @@ def plan_gather(draft: Draft, x: View, indices: View, *, axis: int, label: str =
             GatherOperands(x=x, indices=indices, out=destination),
             tasks=outer * job.indices.parts,
             cycles=out.size * costs.gathered_element + outer * indices.size * costs.gathered_index,
-            fault=Fault(IndexError, f"{label}: index ", f" is out of range for an axis of size {job.size}."),
+            fault=Fault(IndexError, label, "index {value} is out of range for an axis of size {limit}."),
         )
     draft.choose("gather", f"each index copies a run of {inner} elements")

@@ -7,6 +7,7 @@ from typing import Any
 from shapes import options
 from shapes.broadcast import check_broadcasts_to
 from shapes.errors import ShapeError
+from shapes.symbolic.size import fixed
 from shapes.view import Shape
 
 _MOST_PIECES = 2**20
@@ -104,7 +105,7 @@ def split_sizes(shape: Shape, count: Any, axis: Any, sizes: Any) -> tuple[Shape,
     index = options.axis_index("split", axis, shape)
     where = f"the {shape[index]} elements along axis {index} of shape {shape}"
     if sizes is None:
-        count = options.integer("split", "count", count)
+        count = fixed(options.integer("split", "count", count))
         if count < 1 or shape[index] % count:
             raise ShapeError(f"split: {count} does not divide {where}. For unequal pieces, pass sizes=.")
         if count > max(shape[index], _MOST_PIECES):

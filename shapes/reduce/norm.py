@@ -43,10 +43,10 @@ def plan_norm(
 ) -> None:
     op = draft.op
     axis = options.axis_index(op, axis, x.shape)
-    eps = options.number(op, "eps", eps)
+    eps = options.number(op, "eps", eps) * 1.0
     if not eps >= 0:
         raise ValueError(f"{op}: eps must not be negative, but is {eps}.")
-    draft.normalise(axis=axis, eps=float(eps))
+    draft.normalise(axis=axis, eps=eps)
     row = x.shape[axis:]
     for name, view in (("weight", weight), ("bias", bias)):
         check_broadcasts_to(op, name, view.shape if view else (), row, f"the normalised axes of x {x.shape}")
@@ -60,7 +60,7 @@ def plan_norm(
         x = less_maximum(draft, x, range(axis, x.rank), stored) if centred else x
     x, dtype, length = contiguous(draft, x, stored), dtypes.working(stored), prod(row)
     weight, bias = (v and contiguous(draft, plain(draft, v).broadcast_to(row), dtype) for v in (weight, bias))
-    job = RowsJob(task_rows(x.size // length, length), length, epsilon=float(eps))
+    job = RowsJob(task_rows(x.size // length, length), length, epsilon=eps)
     kind = NormKind(
         stored, draft.target.register_lanes(dtype), centred, weighted=bool(weight), biased=bool(bias)
     )

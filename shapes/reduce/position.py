@@ -7,7 +7,7 @@ from shapes import options
 from shapes.axes import Split
 from shapes.elementwise.map import contiguous, written
 from shapes.errors import ShapeError
-from shapes.integers import ceil_div, even_chunk
+from shapes.integers import ceil_div, even_chunk, smaller
 from shapes.layout.reorder import plain
 from shapes.operands import Input, Operands, Result
 from shapes.plan import Draft, Spec, spec
@@ -38,8 +38,8 @@ class PositionJob:
 def _emit(draft: Draft, body: Spec, x: View, origins: View | None, out: View) -> None:
     """A long axis is cut into parts, and a second phase searches their extremes."""
     outer, length, columns = x.shape
-    along = Split(length, even_chunk(length, _TASK_ELEMENTS // min(columns, BLOCK)))
-    across = Split(columns, min(even_chunk(columns, _TASK_ELEMENTS // along.chunk, BLOCK), columns))
+    along = Split(length, even_chunk(length, _TASK_ELEMENTS // smaller(columns, BLOCK)))
+    across = Split(columns, smaller(even_chunk(columns, _TASK_ELEMENTS // along.chunk, BLOCK), columns))
     job = PositionJob(
         Split(outer, even_chunk(outer, _TASK_ELEMENTS // (along.chunk * across.chunk))), along, across
     )

@@ -7,7 +7,7 @@ from shapes import dtypes
 from shapes.axes import Split
 from shapes.elementwise.expression import X, Y, call
 from shapes.elementwise.map import emit_map
-from shapes.integers import even_chunk
+from shapes.integers import clamped, even_chunk
 from shapes.plan import Draft
 from shapes.reduce.totals import emit_totals
 from shapes.view import View
@@ -28,7 +28,7 @@ class RowsJob:
 
 
 def task_rows(count: int, length: int, unit: int = 1) -> Split:
-    return Split(count, even_chunk(count, min(max(_TASK_ELEMENTS // length, 4), MOST_ROWS), unit))
+    return Split(count, even_chunk(count, clamped(_TASK_ELEMENTS // length, 4, MOST_ROWS), unit))
 
 
 def has_more_digits_than_float32(x: View) -> bool:

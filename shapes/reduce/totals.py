@@ -1,10 +1,17 @@
 """Sums, means and extremes over any axes."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from shapes import dtypes
 from shapes.axes import CopyAxis, Split, merged, turns
-from shapes.integers import ceil_div, even_chunk
+from shapes.integers import (
+    ceil_div,
+    clamped,
+    even_chunk,
+    larger,
+    smaller,
+)
 from shapes.operands import Input, Operands, Result
 from shapes.plan import Draft, spec
 from shapes.target import BLOCK
@@ -70,8 +77,12 @@ def accumulator(formula: str, dtype: str) -> str:
 
 
 def _part_count(tasks: int, task_elements: int) -> int:
-    count = max(min(enough // tasks, task_elements // least) for enough, least in _CUTS)
-    return 1 << max(count, 1).bit_length() - 1
+    """A power of two."""
+    most = reduce(larger, (smaller(enough // tasks, task_elements // least) for enough, least in _CUTS))
+    count = 1
+    while 2 * count <= most:
+        count *= 2
+    return count
 
 
 def _drifts(loop: str, others: list[CopyAxis], line: CopyAxis) -> bool:
@@ -103,15 +114,13 @@ def emit_totals(
     else:
         loop = "outer" if column.x == 1 else "strided"
     depth = turns(others) * line.size
-    most = (
-        MOST_COLUMNS if loop != "inner" else min(max(_PART_ELEMENTS // 4 // max(depth, 1), 1), MOST_COLUMNS)
-    )
+    most = MOST_COLUMNS if loop != "inner" else clamped(_PART_ELEMENTS // 4 // max(depth, 1), 1, MOST_COLUMNS)
     columns = Split(column.size, even_chunk(column.size, most, 1 if loop == "inner" else BLOCK))
     tasks = [*kept, column.chunked(columns.chunk)]
     compensated = formula == "sum" and out.dtype == "float64"
     compensated &= of_compensated_parts or _drifts(loop, others, line)
     group = 1 if of_compensated_parts else _COMPENSATED_GROUP if compensated else _GROUP
-    count = _part_count(turns(tasks), depth * min(columns.chunk, column.size))
+    count = _part_count(turns(tasks), depth * smaller(columns.chunk, column.size))
     # The outermost axis that is long enough, or else the longest.
     sizes = [min(axis.size, count) for axis in (*others, line)]
     position = sizes.index(max(sizes))

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from shapes.costs import Costs
-from shapes.integers import ceil_div
+from shapes.integers import ceil_div, larger, last_chunk, smaller
 from shapes.plan import Spec, spec
+from shapes.symbolic.size import fixed
 from shapes.target import BLOCK, Target, Tile
 from shapes.tile.epilogue import EpilogueTypes, TileEpilogue
 
@@ -58,12 +59,12 @@ class TileKind:
 
     def for_last_pass(self, columns: int) -> "TileKind":
         """The narrowest variant that covers what whole passes leave of `columns`."""
-        rest = columns % self.columns or self.columns
+        rest = last_chunk(columns, self.columns)
         if self.product == "dot":
-            return replace(self, shape=replace(self.shape, vectors=rest))
+            return replace(self, shape=replace(self.shape, vectors=fixed(rest)))
         if self.product == "outer" and self.register_lanes <= BLOCK // 2 >= rest:
             return replace(self, shape=Tile(self.shape.rows, 1, BLOCK // 2))
-        return replace(self, shape=replace(self.shape, vectors=ceil_div(rest, self.shape.lanes)))
+        return replace(self, shape=replace(self.shape, vectors=fixed(ceil_div(rest, self.shape.lanes))))
 
     def widths(self) -> set["TileKind"]:
         """Every variant of a dense tile that a last pass can take. Each is whole half blocks wide."""
@@ -77,7 +78,8 @@ class TileKind:
         """What a strip of `rows` costs, in rows of a full tile."""
         tiles = ceil_div(rows, self.shape.rows)
         return (
-            max(rows, tiles * min(costs.shortest_tile_rows, self.shape.rows)) + costs.tile_start_rows * tiles
+            larger(rows, tiles * min(costs.shortest_tile_rows, self.shape.rows))
+            + costs.tile_start_rows * tiles
         )
 
     def __str__(self) -> str:
@@ -86,7 +88,7 @@ class TileKind:
 
 def outer_tile(target: Target, types: EpilogueTypes, vectors: int = 0) -> TileKind:
     sums, shape = types.sums, target.tile_for(types.sums)
-    shape = replace(shape, vectors=vectors or shape.vectors)
+    shape = replace(shape, vectors=fixed(vectors) or shape.vectors)
     return TileKind("outer", shape, a=sums, b=sums, types=types, register_lanes=target.register_lanes(sums))
 
 
@@ -99,7 +101,7 @@ def dot_tile(target: Target, types: EpilogueTypes, *, a: str, b: str, rows: int,
     """As many accumulators as the target's tile has, shaped for a result of `rows` by `columns`."""
     lanes = target.register_lanes(types.sums)
     registers = max(target.tile.rows * target.tile.columns // target.register_lanes("float32"), DOT_COLUMNS)
-    vectors = min(columns, DOT_COLUMNS)
+    vectors = fixed(smaller(columns, DOT_COLUMNS))
     height = min(registers // vectors, target.tile.rows, 1 if rows == 1 else 6)
     return TileKind("dot", Tile(height, vectors, lanes), a=a, b=b, types=types, register_lanes=lanes)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.graph import compiled
+from numba_kernels.graph import segments
 from numba_kernels.graph.executor import Executable
 from numba_kernels.ops import weights
 from tests.support.checks import assert_close, assert_same
@@ -52,13 +52,13 @@ def test_any_input(x):
     assert_same(doubled(x), nk.add(x, x))
 
 
-def test_a_function_is_traced_once_for_each_shape_and_type_and_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(compiled, "_MOST_TRACES", 3)
-    seen = []
-    fast = nk.compile(lambda x: seen.append((x.shape, x.dtype.name)) or nk.relu(x))
-    for x in (X, X + 1, X[0], X.astype(float), X, X[0, 0], X, X[0]):
+def test_a_function_is_traced_once_for_each_rank_and_type_and_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(segments, "_MOST_SEGMENTS", 3)
+    ranks = []
+    fast = nk.compile(lambda x: ranks.append(x.ndim) or nk.relu(x))
+    for x in (X, X[:, 1:], X[0], X.astype(float), X, X[0, 0], X, X[0]):
         fast(x)
-    assert [shape for shape, _ in seen] == [(2, 3, 4), (3, 4), (2, 3, 4), (4,), (3, 4)]
+    assert ranks == [3, 2, 3, 1, 2]
 
 
 def test_python_scalars_stay_weak_and_arguments_may_be_named():
@@ -111,8 +111,6 @@ def test_results_are_the_callers_own():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x if nk.sum(x) else -x, "branched"),
-        (lambda x: x if nk.sum(x) > 0 else -x, "branched"),
         (lambda x: np.concatenate([x, x]), "NumPy"),
         (lambda x: nk.relu(x, out=X.copy()), "out="),
         (lambda x: x[[0, 1]], "index"),

@@ -75,7 +75,7 @@ def test_folding_a_chain_keeps_no_intermediate():
 
 def test_a_method_keeps_its_instance_and_its_traces():
     network = Network()
-    assert network.forward.graph(X) is network.forward.graph(X)
+    assert network.forward._traces is network.forward._traces
     assert network.forward == network.forward != Network().forward
     method, alive = network.forward, weakref.ref(network)
     del network

@@ -99,7 +99,7 @@ def test_nor_does_the_upgrade_of_a_zip(tmp_path):
 
 def test_a_users_cached_function_compiles_again_after_an_upgrade(tmp_path, warm_cache):
     (tmp_path / "users.py").write_text("import numba\n@numba.njit(cache=True)\ndef call(f, x, y): f(x, y)")
-    edit = "numba_kernels/kernels/launch/from_njit.py", "= range(6)", "= range(0, 6)"
+    edit = "numba_kernels/kernels/launch/from_njit.py", "= range(5)", "= range(0, 5)"
     upgraded = copy_of_the_package(tmp_path / "new", edit)
 
     def cache_hits(package):

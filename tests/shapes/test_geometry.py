@@ -32,7 +32,7 @@ def test_bands_cover_each_output_once_with_its_own_taps(count_padding):
 def test_the_interior_is_where_every_tap_is_inside():
     for window in small_windows():
         inside = [i for i in range(window.outputs) if all(0 <= p < window.size for p in positions(window, i))]
-        assert list(window.interior) == inside, window
+        assert [window.interior.start + i for i in range(window.interior.count)] == inside, window
 
 
 def test_bands_do_not_grow_with_the_image_or_its_padding():

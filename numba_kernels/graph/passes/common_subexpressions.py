@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from numba_kernels.graph.ir import Graph, Node, Value
 from numba_kernels.graph.rewrite import Editor, rewrite
+from shapes.symbolic.frozen import frozen
 
 
 def share_common_subexpressions(graph: Graph) -> None:
@@ -11,7 +12,7 @@ def share_common_subexpressions(graph: Graph) -> None:
 
     def find_twin(editor: Editor, node: Node) -> Sequence[Value] | None:
         # A label only names the node in an error, which the first twin would raise first.
-        options = frozenset(option for option in node.options.items() if option[0] != "label")
+        options = frozen(sorted(option for option in node.options.items() if option[0] != "label")).key
         twin = seen.setdefault((node.op, node.operator, node.inputs, options), node)
         return None if twin is node else twin.outputs
 

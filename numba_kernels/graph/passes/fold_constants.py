@@ -1,8 +1,9 @@
-"""Computes, once, the nodes whose inputs are all constant."""
+"""Computes, once, the nodes whose inputs are all constant, and whose options hold no symbolic size."""
 
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.ir import Graph, Node, Value
 from numba_kernels.graph.rewrite import Editor, rewrite
+from shapes.symbolic.frozen import frozen
 
 _MOST_GROWTH = 2**20
 
@@ -10,6 +11,8 @@ _MOST_GROWTH = 2**20
 def fold_constants(graph: Graph) -> None:
     def fold(editor: Editor, node: Node) -> list[Value] | None:
         if not all(value.constant for value in node.operands) or node.output.blocked:
+            return None
+        if frozen(node.options).sizes:
             return None
         growth = sum(value.view.size for value in node.outputs) - sum(
             value.view.size for value in node.operands

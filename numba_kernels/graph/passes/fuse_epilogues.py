@@ -71,7 +71,7 @@ def _with_scale(anchor: Node, factor: Value, power: int) -> Node | str:
     if bias and bias.constant:
         anchor = anchor.with_input(BIAS, _constant(anchor, bias.constant.array * scale))
     if anchor.is_product and not scale.ndim:
-        return anchor.with_options(alpha=float(anchor.options["alpha"] * scale))
+        return anchor.with_options(alpha=anchor.options["alpha"] * float(scale))
     if not (weight and weight.constant and weight.type_name in _FULL_FLOATS):
         return "the weight is not a float32 or float64 constant"
     trailing = int(anchor.options["transpose_b"]) if anchor.is_product else len(weight.shape) - 1

@@ -30,6 +30,8 @@ def _unchanged_operand(node: Node) -> Value | None:
 
 
 def _drop(editor: Editor, node: Node) -> Node | list[Value] | None:
+    if not node.operands:
+        return None
     previous = editor.producer(node.operands[0])
     repeats = previous if previous and previous.op == node.op else None
     if repeats and node.op == "reshape":

@@ -19,7 +19,6 @@ from numba_kernels.kernels.attention.running import (
 from numba_kernels.kernels.cursor import advance, cursor_at, part_count, part_size
 from numba_kernels.kernels.launch.share import Tasks
 from numba_kernels.kernels.layout.matrix import copy_matrix
-from numba_kernels.kernels.layout.runs import fill_run, zero_run
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, codegen, routine
 from numba_kernels.simd.convert import convert
@@ -27,6 +26,7 @@ from numba_kernels.simd.flow import Variable, repeat, when
 from numba_kernels.simd.functions import exp_of_nonpositive
 from numba_kernels.simd.lanes import first_lanes, fold, fold_to, transpose_quads
 from numba_kernels.simd.pointer import Pointer
+from numba_kernels.simd.runs import fill_run, zero_run
 from numba_kernels.simd.vector import Vector, at_least, at_most, constant, fma, where
 from shapes.attention.job import AttentionJob, AttentionKind, AttentionOperands
 from shapes.dtypes import ITEM_BYTES

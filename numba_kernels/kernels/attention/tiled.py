@@ -20,7 +20,6 @@ from numba_kernels.kernels.attention.running import (
 from numba_kernels.kernels.cursor import advance, cursor_at
 from numba_kernels.kernels.launch.share import Tasks, new_tasks
 from numba_kernels.kernels.layout.matrix import copy_matrix
-from numba_kernels.kernels.layout.runs import fill_run, zero_run
 from numba_kernels.kernels.tile.strip import new_strip, start_strip
 from numba_kernels.kernels.tile.tables import entry, list_line, put, replicate, set_line
 from numba_kernels.runtime.compiler import Routine
@@ -30,6 +29,7 @@ from numba_kernels.simd.flow import Variable, either, repeat, when
 from numba_kernels.simd.functions import exp_of_nonpositive
 from numba_kernels.simd.lanes import fold
 from numba_kernels.simd.pointer import Pointer
+from numba_kernels.simd.runs import fill_run, zero_run
 from numba_kernels.simd.vector import Vector, at_least, at_most, constant, fma, index, where
 from shapes.attention.job import AttentionKind, TiledJob, TiledOperands
 

@@ -4,13 +4,13 @@ from numba_kernels.kernels.conv.box import locate, new_flat_box
 from numba_kernels.kernels.cursor import move, origin
 from numba_kernels.kernels.launch.share import Tasks
 from numba_kernels.kernels.layout.matrix import copy_matrix
-from numba_kernels.kernels.layout.runs import fill_run
 from numba_kernels.kernels.tile.strip import aim, new_strip, start_strip
 from numba_kernels.kernels.tile.tables import entry, put, replicate, set_line
 from numba_kernels.runtime.compiler import Routine, helper
 from numba_kernels.simd.bridge import cast_to, codegen, invoke, routine
 from numba_kernels.simd.convert import number_as
 from numba_kernels.simd.pointer import Pointer
+from numba_kernels.simd.runs import fill_run
 from numba_kernels.simd.vector import Vector, constant, index, where
 from shapes.conv.planar import PlanarJob, PlanarOperands
 

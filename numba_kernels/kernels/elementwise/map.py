@@ -59,8 +59,7 @@ def map_runs(job: MapJob, operands: MapOperands, tasks: Tasks) -> None:
             elif access.mode == MATRIX:
                 copy_matrix(access.copy, source, streams[i].start, rows, length)
             elif staged[i].source != address(source) or staged[i].length < length:
-                pieces = access.pieces if length == job.run.chunk else access.last_pieces
-                invoke(access.permute, pieces, source, streams[i].start)
+                invoke(access.permute, access, source, streams[i].start, job.run.chunk - length)
                 staged[i].source, staged[i].length = address(source), length
         out = operands.out + cursor.by_operand[OUT]
         if result.mode == DIRECT:

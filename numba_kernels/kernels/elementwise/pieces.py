@@ -1,11 +1,12 @@
 """Stages a run of a broadcast or strided operand by a table of vector permutes."""
 
-from numba_kernels.runtime.compiler import Routine
+from numba_kernels.runtime.compiler import Routine, helper
 from numba_kernels.simd.bridge import cast_to, codegen, routine
 from numba_kernels.simd.lanes import permute
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.vector import Vector
-from shapes.elementwise.pieces import PIECE_FIELDS, PIECE_LANES, Pieces
+from shapes.elementwise.pieces import PIECE_FIELDS, PIECE_LANES
+from shapes.elementwise.walks import Access
 
 
 def build(dtype: str) -> Routine:
@@ -18,9 +19,29 @@ def build(dtype: str) -> Routine:
     load_whole = codegen(lambda source: source.load(PIECE_LANES))
     load_part = codegen(lambda source, count: source.load(PIECE_LANES, count))
 
-    def stage_pieces(pieces: Pieces, source: Pointer, stage: Pointer) -> None:
-        table, first, destination = as_table(pieces.table), typed(source), typed(stage)
-        if pieces.window == PIECE_LANES:
+    @helper
+    def stage_short_run(pieces: Pointer, last: Pointer, first: Pointer, stage: Pointer) -> None:
+        """A window that would leave the operand is taken lane by lane."""
+        for i in range(pieces.count):
+            piece = as_table(pieces.table) + i * PIECE_FIELDS
+            source, target = piece[PIECE_LANES], piece[PIECE_LANES + 1]
+            if target >= last.lanes:
+                break
+            if last.low <= source <= last.high - PIECE_LANES:
+                move_piece(piece, load_whole(first + source), stage)
+            elif last.low <= source <= last.high - pieces.window:
+                move_piece(piece, load_part(first + source, pieces.window), stage)
+            else:
+                for lane in range(PIECE_LANES):
+                    if last.low <= source + piece[lane] < last.high:
+                        stage[target + lane] = first[source + piece[lane]]
+
+    def stage_pieces(access: Access, source: Pointer, stage: Pointer, is_short: int) -> None:
+        pieces, first, destination = access.pieces, typed(source), typed(stage)
+        table = as_table(pieces.table)
+        if is_short:
+            stage_short_run(pieces, access.last, first, destination)
+        elif pieces.window == PIECE_LANES:
             for i in range(pieces.count):
                 piece = table + i * PIECE_FIELDS
                 move_piece(piece, load_whole(first + piece[PIECE_LANES]), destination)

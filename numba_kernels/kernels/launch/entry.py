@@ -9,14 +9,14 @@ from numba_kernels.kernels.launch.record import (
     open_buffers,
     run_alone,
 )
-from numba_kernels.kernels.launch.share import Launch, array_data, buffer_at, find_operands
+from numba_kernels.kernels.launch.share import Launch, buffer_at, find_operands, tuple_item
 from numba_kernels.kernels.launch.team import COUNT_BITS, cache_line, clock, new_team
 from numba_kernels.runtime.compiler import Routine, helper
 from numba_kernels.runtime.threads import LOCK, PACE, PHASE, SHARES
 from numba_kernels.simd.atomic import compare_exchange, store_release
 from numba_kernels.simd.bridge import address, cast_to, codegen, invoke, on_stack, pointer_at, routine
 from numba_kernels.simd.flow import Variable, either, repeat, when, while_true
-from numba_kernels.simd.pointer import Pointer
+from numba_kernels.simd.pointer import WORD_BYTES, Pointer
 from numba_kernels.simd.vector import Vector, at_most, index, where
 from shapes.plan import RESULT
 
@@ -113,15 +113,20 @@ def build() -> Routine:
     as_step = cast_to(StepRecord)
 
     def entry(record: Pointer, arrays: Pointer) -> int:
-        """A method of the array that holds a step's record. It takes the call's buffers as its arguments."""
-        step, team, part = as_step(array_data(record)), new_team(), _new_launch()
-        system = step.system
-        open_buffers(team.buffers, step, arrays, 1)
+        """From Python, `arrays` is a tuple of the record and the buffers. Else it is a table of addresses.
+
+        Compiled code that holds no GIL may be inside a parallel loop, so its calls are serial.
+        """
+        from_python = 0 if address(record) else 1
+        step = as_step(tuple_item(arrays, 0) if from_python else record)
+        team, part, system = new_team(), _new_launch(), step.system
+        open_buffers(team.buffers, step, arrays + from_python * WORD_BYTES, from_python)
         if _overlaps(step, team.buffers):
-            return invoke(system.make_int, OVERLAPS)
-        thread = invoke(system.release_gil)
+            return invoke(system.make_int, OVERLAPS) if from_python else OVERLAPS
+        may_launch = step.parallel_loop and (from_python or invoke(system.holds_gil) & 1)
+        thread = invoke(system.release_gil) if from_python else 0
         team.lines, team.system = pointer_at(step.pool.lines), system
-        threads = invoke(step.pool.get_threads) & 0xFFFFFFFF if step.parallel_loop else 1
+        threads = invoke(step.pool.get_threads) & 0xFFFFFFFF if may_launch else 1
         workers = min(threads, step.pool.most_workers)
         phase = task = poll_at = 0
         while phase < len(step.launches):
@@ -136,11 +141,13 @@ def build() -> Routine:
                 task = (task + part.tasks) % launch.tasks
                 launch, phase = part, phase + (task == 0)
             _run_stint(step, team, launch, phases, threads)
-            if phase < len(step.launches) and clock(system) >= poll_at:
+            if from_python and phase < len(step.launches) and clock(system) >= poll_at:
                 invoke(system.take_gil, thread)
                 if invoke(system.check_signals) & 1:
                     return 0
                 thread, poll_at = invoke(system.release_gil), clock(system) + _POLL_NS
+        if not from_python:
+            return FAULT * has_fault(step, team.buffers)
         invoke(system.take_gil, thread)
         return invoke(system.make_int, FAULT * has_fault(step, team.buffers))
 

@@ -23,6 +23,8 @@ from numba.extending import (
 )
 from numba.np.numpy_support import as_dtype
 
+from numba_kernels.kernels.launch.encoding import word_of
+from numba_kernels.kernels.launch.record import StepRecord
 from numba_kernels.kernels.launch.step import Step
 from numba_kernels.kernels.registry import code_for
 from numba_kernels.runtime.cache import symbol_for
@@ -30,8 +32,8 @@ from numba_kernels.simd.bridge import cast_to, invoke, pointer_at
 from shapes.operands import LINE_BYTES
 from shapes.plan import FIRST_INPUT, RESULT, SCRATCH, spec
 
-# The head of the table. The constants' addresses follow, and then each array's type, rank and shape.
-_CODE, _RECORD, _SCRATCH_BYTES, _ARRAYS, _CONSTANTS, _HEAD = range(6)
+# The head of the table. Each array's type, rank and shape follow.
+_CODE, _RECORD, _SCRATCH_BYTES, _ARRAYS, _HEAD = range(5)
 _integers = cast_to("int64")
 _frozen_into_code: list[Any] = []
 
@@ -40,19 +42,12 @@ def _type_code(dtype: np.dtype) -> int:
     return ord(dtype.kind) * 256 + dtype.itemsize
 
 
-def make_table(
-    step: Step, forms: Sequence[tuple[Any, np.dtype]], constants: Sequence[np.ndarray]
-) -> np.ndarray:
+def make_table(step: Step, forms: Sequence[tuple[Any, np.dtype]]) -> np.ndarray:
     """`forms` has the shape and type of each input, and then of the result."""
-    head = (
-        code_for(spec("launch.serial")),
-        step.record_address,
-        step.serial_scratch_bytes,
-        len(forms),
-        len(constants),
-    )
+    scratch_bytes = step.words[word_of(StepRecord, "serial_scratch_bytes")]
+    head = code_for(spec("launch.serial")), step.words.ctypes.data, scratch_bytes, len(forms)
     described = [word for shape, dtype in forms for word in (_type_code(dtype), len(shape), *shape)]
-    return np.array([*head, *(array.ctypes.data for array in constants), *described], np.int64)
+    return np.array([*head, *described], np.int64)
 
 
 class StepType(types.Callable):
@@ -158,11 +153,11 @@ def _buffers_for(step: Any, arrays: Any) -> Any:
 
     def buffers(step: Any, arrays: Any) -> Any:
         table = _integers(pointer_at(_address_of(step)))
-        count, constants = len(arrays), table[_CONSTANTS]
+        count = len(arrays)
         if usable != table[_ARRAYS]:
             raise ValueError("step: takes the arrays that bind was given, and then a writeable out.")
-        found, ends = np.empty(1 + count + constants, np.int64), np.empty(1 + count, np.int64)
-        number, at = 0, _HEAD + constants
+        found, ends = np.empty(1 + count, np.int64), np.empty(1 + count, np.int64)
+        number, at = 0, _HEAD
         for array in literal_unroll(arrays):
             slot = RESULT if number == count - 1 else FIRST_INPUT + number
             found[slot], ends[slot], at = _span(array, table, at)
@@ -172,8 +167,6 @@ def _buffers_for(step: Any, arrays: Any) -> Any:
         for slot in range(FIRST_INPUT, 1 + count):
             if max(found[slot], found[RESULT]) < min(ends[slot], ends[RESULT]):
                 raise ValueError("step: out must overlap no input.")
-        for i in range(constants):
-            found[1 + count + i] = table[_HEAD + i]
         return found
 
     return buffers

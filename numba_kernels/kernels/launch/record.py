@@ -38,9 +38,13 @@ class StepRecord:
     launches: tuple[Launch, ...]
     shared_bytes: int
     """Of the scratch, before the workers' own."""
+    scratch_bytes: int
+    serial_scratch_bytes: int
     reports: bool
     """Whether the last cache line of those holds a `Status`."""
     result: Extent
+    shape: tuple[int, ...]
+    """Of the result, as it is stored."""
     inputs: tuple[Extent, ...]
     pool: Pool
     system: System

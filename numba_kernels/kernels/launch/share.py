@@ -15,14 +15,15 @@ from shapes.view import View
 # Where CPython keeps a tuple's items, and NumPy an array's data pointer: both follow the object's head.
 TUPLE_ITEMS_BYTES = tuple.__basicsize__
 ARRAY_DATA_BYTES = object.__basicsize__
-_ABSENT = WORKER - 1
+NOWHERE = WORKER - 1
+"""The buffer that starts at address 0."""
 
 
 @dataclass(frozen=True)
 class Place:
     """Where an operand is. An absent one is a null pointer, which stays null when it is added to."""
 
-    buffer: int = _ABSENT
+    buffer: int = NOWHERE
     offset_bytes: int = 0
     item_bytes: int = 0
 
@@ -95,7 +96,9 @@ def forget(memo: Pointer) -> None:
 
 
 @codegen
-def array_data(array: Pointer) -> Pointer:
+def tuple_item(arrays: Pointer, number: Vector) -> Pointer:
+    """The data of one of the arrays in a Python tuple."""
+    array = (arrays + TUPLE_ITEMS_BYTES).cast(Pointer)[number]
     return (array + ARRAY_DATA_BYTES).cast(Pointer)[0]
 
 
@@ -104,7 +107,7 @@ def buffer_at(buffers: Pointer, number: Vector) -> Pointer:
     start = Variable(0)
     with either(buffers.in_tuple) as (in_tuple, in_table):
         with in_tuple:
-            start.value = array_data((buffers.table + TUPLE_ITEMS_BYTES).cast(Pointer)[number]).as_integer()
+            start.value = tuple_item(buffers.table, number).as_integer()
         with in_table:
             start.value = buffers.table.cast("int64")[number]
     return pointer_at(start.value)

@@ -20,16 +20,18 @@ class Status:
     phase: int
     position: int
     value: int
+    limit: int
 
 
 _as_words = cast_to("int64")
 
 
 @helper
-def report(tasks: Pointer, position: int, value: int) -> None:
+def report(tasks: Pointer, position: int, value: int, limit: int) -> None:
     status, phase = tasks.status, tasks.phase
     while compare_exchange(_as_words(status), 0, 1):
         spin_hint()
     if not status.has_fault or phase < status.phase or (phase == status.phase and position < status.position):
-        status.has_fault, status.phase, status.position, status.value = 1, phase, position, value
+        status.has_fault, status.phase, status.position = 1, phase, position
+        status.value, status.limit = value, limit
     store_release(_as_words(status), 0)

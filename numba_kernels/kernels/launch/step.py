@@ -1,47 +1,30 @@
 """A step: a program bound to machine code, run in one compiled call."""
 
-import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
-from functools import cache
+from functools import reduce
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from numba_kernels.kernels.launch.encoding import Encoded
+from numba_kernels.kernels.launch.encoding import Encoded, word_of
+from numba_kernels.kernels.launch.methods import builtin
 from numba_kernels.kernels.launch.record import FAULT, Extent, StepRecord
 from numba_kernels.kernels.launch.share import Launch, Place
 from numba_kernels.kernels.launch.status import Status
-from numba_kernels.kernels.registry import code_for, parallel_loop_for
+from numba_kernels.kernels.registry import parallel_loop_for
 from numba_kernels.runtime import memory, threads
-from numba_kernels.runtime.system import SYSTEM, address_in
+from numba_kernels.runtime.system import SYSTEM
+from shapes.integers import larger, smaller
 from shapes.operands import LINE_BYTES
-from shapes.plan import RESULT, Phase, Program, spec
+from shapes.plan import RESULT, Fault, Phase, Program
+from shapes.view import Shape
 
 NO_SCRATCH = np.empty(0, np.uint8)
-_METH_VARARGS = 1
-
-
-class _MethodDef(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("code", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-_bind_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    address_in(ctypes.pythonapi, "PyCFunction_NewEx")
-)
-
-
-@cache
-def _method() -> int:
-    """The entry as a builtin method, which costs a tenth of a ctypes call. Its definition is never freed."""
-    definition = _MethodDef(b"step", code_for(spec("launch.entry")), _METH_VARARGS, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
-    return ctypes.addressof(definition)
+SCRATCH_BYTES, SHARED_BYTES = (word_of(StepRecord, name) for name in ("scratch_bytes", "shared_bytes"))
+Faults = Mapping[int, Fault]
+"""By the number of the launch that may report it."""
 
 
 def launch_of(number: int, phase: Phase) -> Launch:
@@ -59,47 +42,59 @@ def launch_of(number: int, phase: Phase) -> Launch:
     )
 
 
+def faults_of(program: Program) -> Faults:
+    return {number: phase.fault for number, phase in enumerate(program.phases) if phase.fault}
+
+
+def step_record(
+    program: Program,
+    result: Extent = Extent(RESULT, 0, 0),
+    inputs: Sequence[Extent] = (),
+    shape: Shape = (),
+    *,
+    joins_phases: bool = False,
+    parallel: bool = False,
+) -> StepRecord:
+    """It runs each phase on its family's parallel loop, or else `joins_phases` in one parallel loop.
+
+    With `parallel` it gets the threads though none of these phases needs them.
+    """
+    phases, reports = program.phases, bool(faults_of(program))
+    pool = threads.pool() if parallel or any(phase.parallel for phase in phases) else threads.Pool()
+    shared_bytes = program.scratch_bytes + LINE_BYTES * reports
+    own_bytes = (phase.worker_bytes * smaller(phase.most_workers, pool.most_workers) for phase in phases)
+    family = "graph" if joins_phases else program.family
+    return StepRecord(
+        launches=tuple(launch_of(number, phase) for number, phase in enumerate(phases)),
+        shared_bytes=shared_bytes,
+        scratch_bytes=shared_bytes + reduce(larger, own_bytes, 0),
+        serial_scratch_bytes=shared_bytes + reduce(larger, (phase.worker_bytes for phase in phases), 0),
+        reports=reports,
+        result=result,
+        shape=shape,
+        inputs=tuple(inputs),
+        pool=pool,
+        system=SYSTEM,
+        parallel_loop=parallel_loop_for(family) if pool.most_workers > 1 else 0,
+        joins_phases=joins_phases,
+        cycles=sum(phase.cycles for phase in phases),
+    )
+
+
 class Step:
     """`entry(scratch, result, *inputs, *packed)` returns OVERLAPS, having run nothing, if the result does.
 
-    It checks nothing else: the arrays must be those that the program was planned for, the scratch must have
-    `scratch_bytes`, and the caller must hold the step itself until the call returns.
-
-    A step runs each phase on its family's parallel loop, or else `joins_phases` in one parallel loop.
+    It checks nothing else: the arrays must be those that the program was planned for, and the scratch must
+    have `scratch_bytes`.
     """
 
-    def __init__(
-        self,
-        program: Program,
-        result: Extent | None = None,
-        inputs: Sequence[Extent] = (),
-        *,
-        joins_phases: bool = False,
-    ) -> None:
-        pool = threads.pool() if any(phase.parallel for phase in program.phases) else threads.Pool()
-        family = "graph" if joins_phases else program.family
-        self._faults = {number: phase.fault for number, phase in enumerate(program.phases) if phase.fault}
-        self._status_at = program.scratch_bytes
-        self.shared_bytes = shared_bytes = program.scratch_bytes + LINE_BYTES * bool(self._faults)
-        self.serial_scratch_bytes = shared_bytes + max((p.worker_bytes for p in program.phases), default=0)
-        self.scratch_bytes = shared_bytes + max(
-            (p.worker_bytes * min(p.most_workers, pool.most_workers) for p in program.phases), default=0
-        )
-        record = StepRecord(
-            launches=tuple(launch_of(number, phase) for number, phase in enumerate(program.phases)),
-            shared_bytes=shared_bytes,
-            reports=bool(self._faults),
-            result=result or Extent(RESULT, 0, 0),
-            inputs=tuple(inputs),
-            pool=pool,
-            system=SYSTEM,
-            parallel_loop=parallel_loop_for(family) if pool.most_workers > 1 else 0,
-            joins_phases=joins_phases,
-            cycles=sum(phase.cycles for phase in program.phases),
-        )
-        self._record = Encoded(record)
-        self.entry: Callable[..., int] = _bind_method(_method(), self._record.words, None)
-        self.record_address: int = self._record.words.ctypes.data
+    __slots__ = ("_faults", "entry", "scratch_bytes", "words")
+
+    def __init__(self, words: np.ndarray, faults: Faults) -> None:
+        """The words start with a `StepRecord`."""
+        self.words, self._faults = words, faults
+        self.scratch_bytes: int = words.item(SCRATCH_BYTES)
+        self.entry: Callable[..., int] = MethodType(builtin("launch.entry"), words)
 
     def run(self, arrays: Sequence[Any]) -> int:
         """The same, with scratch borrowed for the call. It raises what a phase has reported."""
@@ -113,14 +108,15 @@ class Step:
         return outcome
 
     def _reported(self, scratch: np.ndarray) -> Exception:
-        status = Status(*np.frombuffer(scratch, np.int64, len(fields(Status)), self._status_at).tolist())
+        at = self.words.item(SHARED_BYTES) - LINE_BYTES
+        status = Status(*np.frombuffer(scratch, np.int64, len(fields(Status)), at).tolist())
         fault = self._faults[status.phase]
-        return fault.error(f"{fault.before}{status.value}{fault.after}")
+        return fault.error(f"{fault.label}: {fault.text.format(value=status.value, limit=status.limit)}")
 
 
 def run_packing(program: Program, source: np.ndarray) -> np.ndarray:
     """The packed form of a constant, which is the scratch of its program."""
-    step = Step(program, joins_phases=True)
+    step = Step(Encoded(step_record(program, joins_phases=True)).placed(), {})
     packed = memory.aligned_bytes(step.scratch_bytes)
     step.entry(packed, None, source)
     return packed

@@ -1,11 +1,11 @@
 """Copies matrices from any strides to any strides, converting their elements on the way."""
 
-from numba_kernels.kernels.layout.runs import copy_run, zero_run
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, codegen, invoke, routine
 from numba_kernels.simd.flow import repeat, when
 from numba_kernels.simd.lanes import join, transpose_quads
 from numba_kernels.simd.pointer import Pointer
+from numba_kernels.simd.runs import copy_run, zero_run
 from numba_kernels.simd.vector import Vector
 from shapes.layout.matrix import MatrixCopy
 

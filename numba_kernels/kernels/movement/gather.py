@@ -3,9 +3,9 @@
 from numba_kernels.kernels.cursor import part_count, part_size
 from numba_kernels.kernels.launch.share import Tasks
 from numba_kernels.kernels.launch.status import report
-from numba_kernels.kernels.layout.runs import copy_run
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, routine
+from numba_kernels.simd.runs import copy_run
 from shapes.movement.gather import GatherJob, GatherOperands
 
 
@@ -22,7 +22,7 @@ def build(dtype: str) -> Routine:
                 given = indices[i]
                 position = given + (size if given < 0 else 0)
                 if not 0 <= position < size:
-                    report(tasks, first + i, given)
+                    report(tasks, first + i, given, size)
                     break
                 if inner == 1:
                     out[i] = x[position]

@@ -6,13 +6,13 @@ from math import inf
 
 from numba_kernels.kernels.cursor import advance, cursor_at, part_size, turn_count, turn_of
 from numba_kernels.kernels.launch.share import Tasks
-from numba_kernels.kernels.layout.runs import fill_run
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, codegen, on_stack, routine
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import Variable, either, repeat, when
 from numba_kernels.simd.lanes import first_lanes, fold
 from numba_kernels.simd.pointer import Pointer
+from numba_kernels.simd.runs import fill_run
 from numba_kernels.simd.vector import Vector, constant, index, maximum, minimum, where
 from shapes.dtypes import FLOATS, extremes, working
 from shapes.reduce.totals import MOST_COLUMNS, TotalsJob, TotalsKind, TotalsOperands

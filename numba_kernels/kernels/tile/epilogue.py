@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from numba_kernels.kernels.elementwise.loop import Stream
-from numba_kernels.kernels.layout.runs import zero_run
 from numba_kernels.kernels.tile.sums import Sums
 from numba_kernels.simd.bridge import invoke
 from numba_kernels.simd.convert import convert, number_as
 from numba_kernels.simd.flow import either, repeat, when
 from numba_kernels.simd.pointer import Pointer, stack
+from numba_kernels.simd.runs import zero_run
 from numba_kernels.simd.vector import Vector, at_least, at_most, constant, index
 from shapes.target import BLOCK
 from shapes.tile.epilogue import EpilogueTypes

@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from numba_kernels.graph.tracer import current_tracer
 from numba_kernels.onnx.registry import converts
+from numba_kernels.onnx.sizes import items_of, tensor_of
 from numba_kernels.onnx.values import Tensor, integers, traced_if_large, widened
 from numba_kernels.ops import movement
+from numba_kernels.ops.intake import TYPE_NAMES
+from shapes.axes import Span
 from shapes.broadcast import read_shape
 from shapes.errors import check_size
+from shapes.symbolic.size import fixed, varies
 
 _LONGEST_RANGE = 2**24
 
@@ -48,22 +53,26 @@ def constant_of_shape(shape: Tensor, /, *, value: Any = None) -> Tensor:
 
 @converts("Range", fixed=(0, 1, 2))
 def arange(start: Tensor, limit: Tensor, delta: Tensor, /, *, stash_type: int = 1) -> Tensor:
-    first, stop, step = (bound.item() for bound in (start, limit, delta))
-    if not step or not all(map(math.isfinite, (first, stop, step))):
+    (first,), (stop,), (step,) = map(items_of, (start, limit, delta))
+    if not (step := fixed(step)) or not all(-math.inf < bound < math.inf for bound in (first, stop, step)):
         raise ValueError(f"from {first} to {stop} by {step} is not a finite range.")
     if not (stop - first) / step <= _LONGEST_RANGE:
         raise ValueError(f"from {first} to {stop} by {step} is more than {_LONGEST_RANGE} elements.")
     count = (
-        len(range(first, stop, step)) if isinstance(step, int) else math.ceil(max((stop - first) / step, 0))
+        Span.between(first, stop, step).count
+        if isinstance(step, int)
+        else math.ceil(max((stop - first) / step, 0))
     )
-    return (first + step * np.arange(count)).astype(start.dtype)
+    if varies(first) or varies(count):
+        return current_tracer().ramp((count,), TYPE_NAMES[start.dtype], first, step)
+    return (fixed(first) + step * np.arange(fixed(count))).astype(start.dtype)
 
 
 @converts("Shape", reads=())
 def shape(x: Tensor, /, *, start: int = 0, end: int | None = None) -> Tensor:
-    return np.array(x.shape[start:end], np.int64)
+    return tensor_of(sizes := x.shape[start:end], (len(sizes),), np.int64)
 
 
 @converts("Size", reads=())
 def size(x: Tensor, /) -> Tensor:
-    return np.array(math.prod(x.shape), np.int64)
+    return tensor_of([math.prod(x.shape)], (), np.int64)

@@ -179,7 +179,8 @@ def gather(x: Tensor, indices: Tensor, /, *, axis: int = 0) -> Tensor:
     size = x.shape[axis]
     if not is_known(indices):
         return apply("gather", x, indices, axis=axis, label=node_label.get())
-    if outside := indices[(indices < -size) | (indices >= size)].tolist():
+    if indices.size and not -size <= indices.min().item() <= indices.max().item() < size:
+        outside = indices[(indices < -size) | (indices >= size)].tolist()
         raise ValueError(f"index {outside[0]} is out of range for an axis of size {size}.")
     if not indices.ndim:
         return x[(slice(None),) * axis + (indices.item(), ...)]
@@ -208,7 +209,7 @@ def pad(
             )
         ]
     widths = tuple((max(before, 0), max(after, 0)) for before, after in sides)
-    if not np.any(widths):
+    if not any(map(any, widths)):
         return x
     if mode == "constant":
         filler = like(x, 0) if value is None or not prod(value.shape) else cast(value, x.dtype)

@@ -14,6 +14,7 @@ import pytest
 import numba_kernels as nk
 from numba_kernels.ops import unexported  # noqa: F401  Its operators join the table.
 from numba_kernels.ops.dispatch import OPERATORS
+from shapes.axes import Span
 from shapes.elementwise.primitives import PRIMITIVES
 from tests.support import data, reference
 from tests.support.checks import assert_close, assert_same
@@ -66,7 +67,16 @@ RECIPES = {
     "pad": Recipe(lambda x: entry("pad", 0, pads=((0, 0),) * x.ndim)(x), X),
     "gather": Recipe(lambda x: OPERATORS["gather"]((x, [0, 1, 2]), None, {"axis": -1}), None),
     "channels": Recipe(
-        lambda x: np.asarray(entry("channels", channels=range(3))(nk.to_blocked(x))), None, IMAGES, IMAGES
+        lambda x: np.asarray(entry("channels", channels=Span.between(0, 3, 1))(nk.to_blocked(x))),
+        None,
+        IMAGES,
+        IMAGES,
+    ),
+    "ramp": Recipe(
+        lambda x: OPERATORS["ramp"](
+            (), None, {"shape": x.shape, "dtype": "float32", "start": float(x.sum())}
+        ),
+        X,
     ),
     "prelu": Recipe(lambda x: nk.prelu(-x, [0.5]), -X / 2),
     "softmax": Recipe(nk.softmax, 1),

@@ -24,7 +24,7 @@ REFERENCES = {
     },
     **{
         name: getattr(np, name)
-        for name in ("equal", "greater", "greater_equal", "less", "less_equal", "where")
+        for name in ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "where")
     },
     **{
         name: lambda x, name=name: reference.activate(x, name)

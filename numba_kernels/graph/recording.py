@@ -1,0 +1,115 @@
+"""One trace of a function, on symbolic sizes, as a chain of optimised segments."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numba_kernels.graph.executor import Executable
+from numba_kernels.graph.ir import Graph
+from numba_kernels.graph.passes import Pass, optimise
+from numba_kernels.graph.planning import remembering_checks
+from numba_kernels.graph.segments import Numbers, fits_a_tape, sorted_out
+from numba_kernels.graph.tracer import Algorithm, Argument, Constants, Ending, trace
+from shapes.symbolic.scope import Scope
+
+FreeAxes = Sequence[Sequence[bool] | None]
+"""For each of the first arguments, the axes whose sizes may change, or None for all. Later ones have none."""
+
+
+class Given(NamedTuple):
+    """The arguments of a call, taken in."""
+
+    key: Hashable
+    """All that is fixed for a trace."""
+    arguments: list[Any]
+    inputs: list[Any]
+    """The arrays among them."""
+    numbers: Numbers
+    """The sizes of those, and the floats, in the order of the arguments."""
+
+
+@dataclass
+class Part:
+    """A segment, and what this call gave it."""
+
+    key: Hashable
+    graph: Graph
+    ending: Ending
+    inputs: list[Any]
+    numbers: Numbers
+    executable: Executable | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    function: Callable[..., Any]
+    constants: Constants
+    algorithm: Algorithm
+    passes: Sequence[Pass]
+    free_axes: FreeAxes | None
+
+
+class _Recording:
+    def __init__(self, recipe: Recipe, given: Given, *, general: bool, runnable: bool) -> None:
+        self._recipe, self._general, self._scope = recipe, general, Scope()
+        self._key, self._inputs, self._numbers = given.key, given.inputs, given.numbers
+        self.parts: list[Part] = []
+        try:
+            with remembering_checks():
+                arguments = list(map(self._symbolic, range(len(given.arguments)), given.arguments))
+                last = trace(recipe.function, arguments, recipe.constants, recipe.algorithm, self._read)
+                self._finish(*last, runnable)
+        finally:
+            self._scope.is_open = False
+
+    def _symbolic(self, position: int, argument: Any) -> Any:
+        if type(argument) is float and fits_a_tape(argument):
+            return self._scope.number(argument, self._general)
+        if not hasattr(argument, "shape"):
+            return argument
+        declared, rank = self._recipe.free_axes, len(argument.shape)
+        free = (
+            None if declared is None else declared[position] if position < len(declared) else [False] * rank
+        )
+        sizes = zip(argument.shape, free or [True] * rank, strict=True)
+        return Argument.like(
+            argument, tuple(self._input(n, self._scope.extent, varies) for n, varies in sizes)
+        )
+
+    def _input(self, value: Any, new: Callable[[Any, bool], Any], varies: bool = True) -> Any:
+        """A value that no tape can hold is in the key, and 0 stands for it."""
+        if fits_a_tape(value):
+            return new(value, varies and self._general)
+        self._scope.number(0)
+        return value
+
+    def _finish(self, graph: Graph, ending: Ending, runnable: bool) -> Executable | None:
+        optimise(graph, self._recipe.passes)
+        executable = Executable(graph, self._scope) if runnable else None
+        self.parts.append(Part(self._key, graph, ending, self._inputs, self._numbers, executable))
+        return executable
+
+    def _read(self, graph: Graph, ending: Ending) -> list[Any]:
+        executable = self._finish(graph, ending, runnable=True)
+        linked = executable and executable.linked(self._numbers)
+        assert linked
+        read, *carried = linked(self._inputs)
+        self._key, numbers = sorted_out(values := elements(read))
+        self._inputs, self._numbers = self._inputs + carried, self._numbers + numbers
+        return [self._input(value, self._scope.number) for value in values]
+
+
+def elements(array: Any) -> list[Any]:
+    return (array.astype("int64") if array.dtype == bool else array).ravel().tolist()
+
+
+def record(recipe: Recipe, given: Given, *, runnable: bool) -> list[Part]:
+    """Unless it is to be `runnable`, the last segment compiles nothing."""
+    try:
+        return _Recording(recipe, given, general=True, runnable=runnable).parts
+    except Exception as error:
+        # Code in C may refuse a symbolic size. If the fault is any other, the next trace raises it again.
+        reason = f"traced for just these sizes, since symbolic ones gave {type(error).__name__}: {error}"
+    parts = _Recording(recipe, given, general=False, runnable=runnable).parts
+    parts[-1].graph.notes.append(reason)
+    return parts

@@ -1,0 +1,1 @@
+"""Plain calls of our functions in a user's `@njit` code."""
