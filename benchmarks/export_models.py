@@ -1,6 +1,7 @@
 """Export reference models to ONNX: NAME.dynamo.onnx and NAME.legacy.onnx (opset 17).
 
 Vision models map float32 `pixel_values` [batch, 3, 224, 224] to `logits`.
+Decoders take one step, with a cache; the Llama is small, and has random weights.
 Needs the `peers` extra.
 Usage: python -m benchmarks.export_models FOLDER [NAME ...]
 """
@@ -22,7 +23,8 @@ VISION = {  # name: (Hugging Face repository or None for random weights, config 
     "convnext_t": (None, tf.ConvNextConfig),
     "resnet50_dynbatch": ("microsoft/resnet-50", tf.ResNetConfig),
 }
-NAMES = [*VISION, "minilm"]
+DECODERS = ["distilgpt2", "llama"]
+NAMES = [*VISION, "minilm", *DECODERS]
 EAGER = {"attn_implementation": "eager"}  # dynamo cannot export Swin with the default, SDPA
 
 
@@ -33,6 +35,45 @@ class Logits(torch.nn.Module):
 
     def forward(self, pixel_values: Any) -> Any:
         return self.model(pixel_values).logits
+
+
+class Step(Logits):
+    """Gives the logits, and then each layer's keys and values."""
+
+    def forward(self, ids: Any, mask: Any, positions: Any, *past: Any) -> Any:  # type: ignore[override]
+        cache = tf.DynamicCache()
+        for layer, pair in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.update(*pair, layer)
+        logits = self.model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache).logits
+        return logits, *(held for layer in cache.layers for held in (layer.keys, layer.values))
+
+
+@torch.no_grad()
+def export_decoder(name: str, out: Path) -> None:
+    torch.manual_seed(0)
+    if name == "llama":
+        widths = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 4096}
+        heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
+        model = tf.LlamaForCausalLM(tf.LlamaConfig(num_hidden_layers=2, **widths, **heads))
+    else:
+        model = tf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    config = model.config
+    cached = torch.randn(1, getattr(config, "num_key_value_heads", config.num_attention_heads), 5, 64)
+    inputs = {
+        "input_ids": (torch.tensor([[1, 2]]), {1: "new"}),
+        "attention_mask": (torch.ones(1, 7, dtype=torch.int64), {1: "total"}),
+        "position_ids": (torch.tensor([[5, 6]]), {1: "new"}),
+        **{f"past_{i}": (cached.clone(), {2: "past"}) for i in range(2 * config.num_hidden_layers)},
+    }
+    torch.onnx.export(
+        Step(model).eval(),
+        tuple(example for example, _ in inputs.values()),
+        out / f"{name}.onnx",
+        dynamo=False,
+        opset_version=17,
+        input_names=list(inputs),
+        dynamic_axes={name: axes for name, (_, axes) in inputs.items()},
+    )
 
 
 @torch.no_grad()
@@ -105,6 +146,8 @@ def main() -> None:
         if name == "minilm":
             source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
             shutil.copyfile(source, args.out / "minilm.onnx")
+        elif name in DECODERS:
+            export_decoder(name, args.out)
         else:
             export(name, args.out, args.batch)
 

@@ -25,7 +25,7 @@ PEERS: Loaders = {"onnxruntime": runtimes.onnxruntime_model, "openvino": runtime
 
 def main() -> None:
     options = parse_options()
-    print(f"{in_own_process(_cpu_name)}, threads: {options.threads}")
+    print(f"{in_own_process(host_cpu)}, threads: {options.threads}")
     for path in options.models:
         feed = in_own_process(random_feed, path, options.batch)
         compare(path.name, path, feed, {"nk": runtimes.our_model, **PEERS}, options)
@@ -84,7 +84,7 @@ def compare(title: str, path: Path, feed: Feed, loaders: Loaders, options: argpa
 _forms: Forms = []
 
 
-def _cpu_name() -> str:
+def host_cpu() -> str:
     from numba_kernels.runtime.host import cpu_name
 
     return cpu_name()

@@ -62,7 +62,8 @@ def _add_model_arguments(command: argparse.ArgumentParser, optional: bool) -> No
 
 def _run_command(given: argparse.Namespace) -> None:
     if not given.model:
-        return print(warm_up.fill_cache(None))
+        return print(warm_up.fill_cache(with_common_kernels=True))
+    from numba_kernels.onnx.sweep import prepare_every_size
     from numba_kernels.onnx.trial import first_run
 
     model, feed = first_run(
@@ -70,7 +71,10 @@ def _run_command(given: argparse.Namespace) -> None:
     )
     for port in model.inputs:
         print(f"{port.name}: {feed[port.name].dtype}{feed[port.name].shape}")
-    print(model.profile(**feed) if given.command == "profile" else warm_up.fill_cache(model.graph(**feed)))
+    if given.command == "profile":
+        return print(model.profile(**feed))
+    prepare_every_size(model, feed)
+    print(warm_up.fill_cache(with_common_kernels=False))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,23 +1,14 @@
 """Fills the JIT cache ahead of time, as a container build would."""
 
-from dataclasses import replace
 from math import prod
 
 import numba
 import numpy as np
 
 import numba_kernels as nk
-from numba_kernels.graph.ir import Graph
-from numba_kernels.graph.schedule import Schedule
-from numba_kernels.kernels.launch.encoding import Encoded
-from numba_kernels.kernels.launch.step import step_record
-from numba_kernels.kernels.registry import PARALLEL_LOOPS, parallel_loop_for
-from numba_kernels.ops.targets import current_target, using
+from numba_kernels.kernels.registry import PARALLEL_LOOPS, code_for, parallel_loop_for
 from numba_kernels.runtime import cache, threads
-
-# A build may have fewer cores than the machines that run its result. More cores only slice tasks, which
-# seldom needs another kernel, so a few counts stand for all.
-_CORE_COUNTS = (2, 16, 128)
+from shapes.plan import spec
 
 
 def _mixed(*shape: int) -> np.ndarray:
@@ -52,20 +43,12 @@ def _run_common_kernels() -> None:
         nk.Linear(_mixed(96, 96), activation="gelu")(x)
 
 
-def _compile_for_other_machines(graph: Graph) -> None:
-    for cores in _CORE_COUNTS:
-        with using(replace(current_target(), cores=cores)):
-            for plan in {id(call.plan): call.plan for call in Schedule(graph).calls}.values():
-                for program in (plan.program, *(packing.program for packing in plan.packings)):
-                    Encoded(step_record(program, joins_phases=True))
-
-
-def fill_cache(graph: Graph | None) -> str:
-    """For a graph, or else with the common kernels. Says where the cache is, or raises OSError."""
-    if graph:
-        _compile_for_other_machines(graph)
-    else:
+def fill_cache(*, with_common_kernels: bool) -> str:
+    """Adds what any program may need. Says where the cache is, or raises OSError."""
+    if with_common_kernels:
         _run_common_kernels()
+    for name in ("launch.entry", "launch.fill", "launch.link"):
+        code_for(spec(name))
     if not numba.config.DISABLE_JIT:
         threads.start_pool()
         for family in PARALLEL_LOOPS:

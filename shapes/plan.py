@@ -211,6 +211,8 @@ class Draft:
         fault: Fault | None = None,
     ) -> None:
         """Add a phase. `cycles` is a rough cost, which decides whether threads are worth waking."""
+        if self.only_result:
+            return
         views, costs, cycles = list(operands), self.target.costs, smaller(floor(cycles), _MOST_CYCLES)
         if len(views) > MOST_OPERANDS:
             raise ValueError(

@@ -127,12 +127,14 @@ class Compiled(Generic[_Result]):
                 segment = found[0]
             stage = segment.following
 
-    def _run(self, given: Given, args: Sequence[Any]) -> Any:
+    def _run(self, given: Given, args: Sequence[Any], runs_last: bool = True) -> Any:
         """None if it needs another trace."""
         stage, (key, _, inputs, numbers) = self._traces, given
         while found := stage.find(key, numbers):
             segment, linked = found
             _refuse_strided(segment.ending, args)
+            if not runs_last and segment.ending.carried is None:
+                return linked
             results = linked(inputs)
             if segment.ending.carried is None:
                 return segment.ending.sequence(results) if segment.ending.sequence else results[0]
@@ -155,6 +157,13 @@ class Compiled(Generic[_Result]):
                 "compile: the function took another path when it was run again on the same data."
             )
         return result
+
+    def _prepare(self, *args: Any) -> None:
+        """All that a call would trace, plan and compile. It runs only the segments whose data is read."""
+        with self._lock.here():
+            if self._run(given := self._given(args), args, runs_last=False) is None:
+                self._add_trace(given)
+                self._run(given, args, runs_last=False)
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Compiled[_Result]":
         """As a method, it is compiled for each instance, whose arrays are its constants."""

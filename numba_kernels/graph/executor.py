@@ -22,7 +22,7 @@ from numba_kernels.kernels.launch.templates import Choices, Template
 from numba_kernels.kernels.registry import code_for
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.intake import numpy_type
-from numba_kernels.runtime.memory import aligned_empty
+from numba_kernels.runtime.memory import new_result
 from shapes.plan import SCRATCH, Program, spec
 from shapes.symbolic.scope import Scope
 from shapes.symbolic.size import fixed
@@ -39,12 +39,12 @@ class Linked:
     step: Step
     results: list[tuple[Shape, np.dtype, int | None]]
     """The stored shape and type of each, and its channels if it is blocked."""
-    owner: "Executable"
-    """It keeps alive the constants that the step points to."""
+    owners: tuple["Executable", np.ndarray]
+    """They keep alive what the step points to: the constants, and the wiring's tables."""
 
     def buffers_for(self, inputs: Sequence[np.ndarray | Blocked]) -> list[np.ndarray]:
         """All but the scratch. The inputs must have the graph's shapes and types, and be contiguous."""
-        results = [aligned_empty(shape, dtype) for shape, dtype, _ in self.results]
+        results = [new_result(shape, dtype) for shape, dtype, _ in self.results]
         return [*results, *[x._data if type(x) is Blocked else x for x in inputs]]  # type: ignore[list-item]
 
     def __call__(self, inputs: Sequence[np.ndarray | Blocked]) -> list[Any]:
@@ -161,7 +161,7 @@ class Executable:
             return None
         sizes = layout[self._sizes_at].tolist()
         results = [(tuple(sizes[own]), dtype, channels) for own, dtype, channels in self._results]
-        return Linked(Step(memory, wired.faults), results, self)
+        return Linked(Step(memory, wired.faults), results, (self, wired.words))
 
     def linked(self, numbers: Sequence[Any] = ()) -> Linked | None:
         """None if the graph is not for these numbers."""

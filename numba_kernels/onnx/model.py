@@ -114,6 +114,9 @@ class Model:
         results = self._run((), input_feed)
         return [results[names.index(name)] for name in output_names] if output_names else results
 
+    def _prepare(self, feed: Mapping[str, Any]) -> None:
+        self._compiled._prepare(*self._arguments((), feed))
+
     def get_inputs(self) -> list[NodeArg]:
         """The `name`, `type` and `shape` of each input that must be fed, as in onnxruntime."""
         return [node_arg(port) for port in self.inputs]

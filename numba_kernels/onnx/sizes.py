@@ -79,7 +79,7 @@ def is_shape_arithmetic(op_type: str) -> bool:
     return op_type in _FORMULAS or op_type in _MOVES
 
 
-def _in_type(item: Any, dtype: str) -> Any:
+def in_type(item: Any, dtype: str) -> Any:
     if dtype == "bool":
         return bool(item)
     if dtype == "float32":
@@ -99,7 +99,7 @@ def computed(op_type: str, inputs: Sequence[Any], dtype: np.dtype) -> Any:
     places = np.broadcast_arrays(*(np.arange(math.prod(x.shape)).reshape(x.shape) for x in inputs))
     columns = [[items_of(x)[i] for i in own.flat] for x, own in zip(inputs, places, strict=True)]
     try:
-        items = [_in_type(item, name) for item in map(_FORMULAS[op_type], *columns)]
+        items = [in_type(item, name) for item in map(_FORMULAS[op_type], *columns)]
     except (ArithmeticError, ValueError):
         return None
     return tensor_of(items, places[0].shape, dtype)

@@ -41,6 +41,7 @@ _BOOKKEEPING: dict[str, Callable[..., Any]] = {
     "multiply": np.multiply,
     "quotient": _truncating_divide,
     "modulo": np.mod,
+    "minimum": np.minimum,
     "equal": np.equal,
     "greater_equal": np.greater_equal,
     "not": np.logical_not,
@@ -105,6 +106,13 @@ def check_table_length(length: int) -> None:
     """For an operator that builds a table with an entry for each position on an axis."""
     if length > _LONGEST_TABLE:
         raise ValueError(f"an axis of {length} elements is past this operator's limit of {_LONGEST_TABLE}.")
+
+
+def positions(count: int, dtype: str, *others: Any) -> Tensor:
+    """0, 1 and so on. Each call writes them, if the count or any other number that goes with them varies."""
+    if any(map(varies, (count, *others))):
+        return current_tracer().ramp((count,), dtype, 0, 1)
+    return np.arange(count, dtype=dtype)
 
 
 def like(x: Tensor, number: Any) -> np.ndarray:

@@ -29,8 +29,6 @@ OPERATORS: dict[str, "Operator"] = {}
 _MOST_FAMILIES = 512
 _PLAIN_PLANS = 2
 """A family's first shapes get no template, since a program with few shapes would never use one."""
-_USES_TO_REPLAN = 32
-"""A shape that keeps coming back gets a plan of its own, if that might be faster."""
 
 
 class Deferred(ABC):
@@ -101,7 +99,7 @@ class Operator:
             except (pickle.PicklingError, TypeError, AttributeError):
                 key[1] = object()
         signature = tuple(key)
-        prepared = steps.get(signature) or self._prepare(signature, operands, out, options, clean)
+        prepared = steps.get(signature) or self.prepare(signature, operands, out, options, clean)
         if prepared is None:
             return self._take_in_and_call(operands, out, options)
         if out is None:
@@ -116,7 +114,7 @@ class Operator:
             return self._call_through_copy(operands, out, options)
         return out
 
-    def _prepare(
+    def prepare(
         self, signature: tuple[Any, ...], operands: tuple[Any, ...], out: Any, options: Options, clean: bool
     ) -> Prepared | None:
         """For new sizes. None if the operands must be taken in first."""
@@ -141,9 +139,8 @@ class Operator:
                 prepared = self._plan_alone(operands, out, options)
                 if type(signature[1]) is object:
                     return prepared
-                remember(
-                    families, tuple(key), self._family(operands, out, signature[1]), _MOST_FAMILIES
-                ).note(numbers)
+                family = self._family(operands, out, signature[1])
+                remember(families, tuple(key), family, _MOST_FAMILIES).note(numbers)
                 return remember(steps, signature, prepared)
             family.note(numbers)
             if family.misses <= _PLAIN_PLANS or not (template := family.template(numbers)):
@@ -152,10 +149,9 @@ class Operator:
         assert family and found
         if found[1].is_exact:
             return remember(steps, signature, Prepared(*found))
-        uses = family.inexact_uses
-        if remember(uses, numbers, uses.get(numbers, 0) + 1, _MOST_FAMILIES) < _USES_TO_REPLAN:
-            return Prepared(*found)
-        return remember(steps, signature, self._plan_alone(operands, out, options))
+        if family.keeps_coming(numbers):
+            return remember(steps, signature, self._plan_alone(operands, out, options))
+        return Prepared(*found)
 
     def _plan_alone(self, operands: tuple[Any, ...], out: Any, options: Options) -> Prepared:
         inputs = [intake.view_of(self.name, operand) for operand in operands]

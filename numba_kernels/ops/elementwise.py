@@ -101,7 +101,8 @@ def _binary(name: str, formula: str) -> Binary:
                     y.strides,
                     y.dtype,
                 )
-                if (prepared := steps.get(key)) and not prepared.step.scratch_bytes:
+                prepared = steps.get(key) or operator.prepare(key, (x, y), None, None, clean=False)
+                if prepared and not prepared.step.scratch_bytes:
                     out = prepared.allocate()
                     prepared.step.entry(NO_SCRATCH, out, x, y)
                     return out

@@ -16,6 +16,7 @@ from shapes.symbolic.scope import Scope
 from shapes.view import View
 
 MOST_TEMPLATES = 128
+_USES_TO_REPLAN, _MOST_COUNTED = 32, 512
 
 
 class Form(NamedTuple):
@@ -36,7 +37,15 @@ class Family:
         self._first: Sequence[Any] = ()
         self._varied: set[int] = set()
         self.misses = 0
-        self.inexact_uses: OrderedDict[Hashable, int] = OrderedDict()
+        self._uses: dict[Hashable, int] = {}
+
+    def keeps_coming(self, numbers: Hashable) -> bool:
+        """Counts a use of an inexact template. A shape that is used often deserves a plan of its own."""
+        uses = self._uses
+        count = uses[numbers] = uses.get(numbers, 0) + 1
+        if len(uses) > _MOST_COUNTED:
+            self._uses = {}
+        return count >= _USES_TO_REPLAN
 
     def note(self, numbers: Sequence[Any]) -> None:
         """Of a call that no template served. What has never changed is left out of the next template."""

@@ -12,7 +12,7 @@ from numba_kernels.kernels.launch.encoding import Encoded, word_of
 from numba_kernels.kernels.launch.record import Extent, StepRecord
 from numba_kernels.kernels.launch.step import Faults, Step, faults_of, step_record
 from numba_kernels.ops import intake
-from numba_kernels.runtime.memory import aligned_empty
+from numba_kernels.runtime.memory import new_result
 from shapes.plan import FIRST_INPUT, RESULT, Plan, Program
 from shapes.symbolic.size import fixed
 from shapes.view import View
@@ -70,7 +70,7 @@ class Prepared:
         self.shape, self.step = tuple(words[shape_at].tolist()), Step(words, faults)
 
     def allocate(self) -> ndarray:
-        return np.empty(self.shape, self.dtype) if self.small else aligned_empty(self.shape, self.dtype)
+        return np.empty(self.shape, self.dtype) if self.small else new_result(self.shape, self.dtype)
 
 
 steps: OrderedDict[Hashable, Prepared] = OrderedDict()

@@ -1,6 +1,7 @@
-"""Aligned arrays, and scratch that is reused so that calls do not pay for page faults."""
+"""Aligned arrays. Scratch and dead results are reused, so that calls do not pay for page faults."""
 
 import ctypes
+import sys
 from math import prod
 
 import numpy as np
@@ -9,18 +10,60 @@ from shapes.operands import LINE_BYTES
 
 KEPT_SCRATCH_BYTES = 128 * 2**20
 _KEPT_SCRATCH_BUFFERS = 4
+_REUSED_RESULT_BITS = range(15, 23)
+_KEPT_RESULTS, _KEPT_RESULT_BYTES = 32, 32 * 2**20
+"""For each power of two."""
 _idle: list[np.ndarray] = []
+
+
+def _to_next_line(raw: np.ndarray) -> int:
+    return -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % LINE_BYTES
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
     raw = np.empty(prod(shape) * dtype.itemsize + LINE_BYTES, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))
-    return np.ndarray(shape, dtype, raw, -address % LINE_BYTES)
+    return np.ndarray(shape, dtype, raw, _to_next_line(raw))
 
 
 def aligned_bytes(count: int) -> np.ndarray:
     return aligned_empty((count,), np.dtype(np.uint8))
+
+
+class _Block:
+    """Memory for one result at a time. That result, and every view of it, holds a reference to `raw`."""
+
+    __slots__ = ("offset", "raw")
+
+    def __init__(self, count: int) -> None:
+        self.raw = np.empty(count + LINE_BYTES, np.uint8)
+        self.offset = _to_next_line(self.raw)
+
+
+def _references_when_free() -> int:
+    """Counted as `new_result` counts them, since versions of Python differ."""
+    raw = (block := _Block(0)).raw
+    return sys.getrefcount(raw) if block else 0
+
+
+_FREE = _references_when_free()
+_blocks: dict[int, list[_Block]] = {bits: [] for bits in _REUSED_RESULT_BITS}
+
+
+def new_result(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Aligned. When sizes keep changing, malloc keeps handing its pages back, and each fault costs 1 us."""
+    bits = (prod(shape) * dtype.itemsize - 1).bit_length()
+    if (blocks := _blocks.get(bits)) is None:
+        return aligned_empty(shape, dtype)
+    for block in blocks:
+        # Taking the reference before the count keeps two threads from both finding it free.
+        raw = block.raw
+        if sys.getrefcount(raw) == _FREE:
+            return np.ndarray(shape, dtype, raw, block.offset)
+    raw = (block := _Block(2**bits)).raw
+    blocks.insert(0, block)
+    del blocks[min(_KEPT_RESULT_BYTES >> bits, _KEPT_RESULTS) :]
+    return np.ndarray(shape, dtype, raw, block.offset)
 
 
 def borrow_scratch(count: int) -> np.ndarray:

@@ -103,6 +103,8 @@ _TABLE = (
         onnx=("Log",),
         magnifies=Magnifies("a logarithm", only_near_zero=True),
     ),
+    Primitive("sin", lambda simd, x: x.intrinsic("sin"), "float", cycles=12, onnx=("Sin",)),
+    Primitive("cos", lambda simd, x: x.intrinsic("cos"), "float", cycles=12, onnx=("Cos",)),
     Primitive(
         "power",
         lambda simd, base, exponent: simd.power(base, exponent),

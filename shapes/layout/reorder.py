@@ -126,7 +126,7 @@ def plan_to_blocked(draft: Draft, x: View, *, layout: object = "NCHW") -> None:
         raise ShapeError(f"{draft.op}: x must have 4 axes ({layout}), but has shape {x.shape}.{mend}")
     x = channels_first(x, layout)
     out = draft.result(x.shape, x.dtype, blocked=True)
-    if out.size:
+    if draft.needs_kernel:
         emit_to_blocked(draft, plain(draft, x), out)
         draft.choose("reorder", f"{layout} to blocks of {BLOCK} channels")
 
@@ -137,6 +137,6 @@ def plan_from_blocked(draft: Draft, x: View, *, layout: object = "NCHW") -> None
     if not x.blocked:
         raise TypeError(f"{draft.op}: x must be a Blocked, not an array; make one with to_blocked.")
     out = draft.result(tuple(x.shape["NCHW".index(letter)] for letter in layout), x.dtype)
-    if out.size:
+    if draft.needs_kernel:
         emit_from_blocked(draft, x, channels_first(out, layout))
         draft.choose("reorder", f"blocks of {BLOCK} channels to {layout}")

@@ -15,7 +15,7 @@ from shapes.view import View
 
 def plan_cast(draft: Draft, x: View, *, dtype: str) -> None:
     out = draft.result(x.shape, dtype, blocked=x.blocked)
-    if walk := emit_copy(draft, x.storage(), out.storage()):
+    if draft.needs_kernel and (walk := emit_copy(draft, x.storage(), out.storage())):
         draft.choose(f"elementwise.{walk.kernel}", walk.reason)
 
 
@@ -46,6 +46,8 @@ def _emit_channels(draft: Draft, source: View, first: int, destination: View, pl
 
 def plan_channels(draft: Draft, x: View, *, channels: Span) -> None:
     out = draft.result((x.shape[0], channels.count, *x.shape[2:]), x.dtype, blocked=True)
+    if not draft.needs_kernel:
+        return
     _emit_channels(draft, x, channels.start, out, 0, channels.count)
     emit_clear_spare_lanes(draft, out)
     draft.choose("copy", "the channels do not start and end on a block, so their lanes move")
@@ -55,6 +57,8 @@ def plan_concatenate(draft: Draft, *parts: View, axis: int) -> None:
     """The parts have one type. They are all plain, or all blocked and joined along the channels."""
     shape, axis = rules.concatenate([part.shape for part in parts], axis)
     out = draft.result(shape, parts[0].dtype, blocked=parts[0].blocked)
+    if not draft.needs_kernel:
+        return
     places = piece_spans(shape, axis, tuple(part.shape[axis] for part in parts))
     for part, spans in zip(parts, places, strict=True):
         if out.blocked:
@@ -70,6 +74,8 @@ def plan_pad(draft: Draft, x: View, value: View, *, pads: tuple[tuple[int, int],
     """`value` is one element of x's type, and no pad is negative."""
     sides = list(zip(x.shape, pads, strict=True))
     out = draft.result(tuple(before + size + after for size, (before, after) in sides), x.dtype)
+    if not draft.needs_kernel:
+        return
     emit_copy(draft, value.restrided((), ()), out)
     if inside := sliced(out, tuple(Span(before, size) for size, (before, _) in sides)):
         emit_copy(draft, x, inside)

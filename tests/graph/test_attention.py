@@ -96,3 +96,26 @@ def test_a_short_sequence_is_fused_unless_each_query_has_its_own_mask():
 def test_matrices_and_vectors():
     assert kernels(lambda x: nk.softmax(x @ x.T) @ x, X[0]) == ["attention"]
     assert "attention" not in kernels(lambda x: nk.softmax(x[0] @ x.T) @ x, X[0])
+
+
+def repeated(heads):
+    return nk.reshape(nk.expand(heads[:, :, None], (2, 2, 3, 9, 8)), (2, 6, 9, 8))
+
+
+def test_repeated_heads_are_shared_rather_than_copied():
+    def function(q, k, v):
+        return nk.softmax(q @ nk.transpose(repeated(k), (0, 1, 3, 2))) @ repeated(v)
+
+    arrays = (data.normal(RNG, (2, heads, 9, 8)) for heads in (6, 2, 2))
+    fast = nk.compile(function)
+    assert_close(fast(*(arrays := list(arrays))), function(*arrays), 1e-5)
+    assert "expand" not in repr(fast.graph(*arrays)) and "attention" in repr(fast.graph(*arrays))
+
+
+@pytest.mark.parametrize("hides", [False, True])
+def test_a_mask_that_chooses_minus_infinity(hides):
+    def middle(q, k, v, mask):
+        choices = q @ k / 4, np.float32(-np.inf)
+        return nk.softmax(apply("where", mask, *choices[:: -1 if hides else 1])) @ v
+
+    assert "softmax" not in kernels(block(middle), X, (MASK > -1) != hides)

@@ -12,13 +12,16 @@ from numba_kernels.onnx.values import (
     apply,
     cast,
     check_table_length,
+    elementwise,
     integers,
     is_known,
     like,
     node_label,
+    positions,
     traced_if_large,
 )
 from numba_kernels.ops import movement
+from numba_kernels.ops.clip import clip
 from shapes import ShapeError
 from shapes.broadcast import broadcast, read_shape
 from shapes.errors import check_size
@@ -191,6 +194,17 @@ def gather(x: Tensor, indices: Tensor, /, *, axis: int = 0) -> Tensor:
 Mode = Literal["constant", "reflect", "edge", "wrap"]
 
 
+def _padded_positions(size: int, before: int, after: int, mode: Mode) -> Tensor:
+    if not size:
+        raise ValueError(f"an empty axis cannot be padded in mode {mode!r}.")
+    at = positions(before + size + after, "int64", before, size) - before
+    if mode == "edge" or size == 1:
+        return clip(at, 0, size - 1)
+    period = size if mode == "wrap" else 2 * size - 2
+    at = elementwise("modulo", at, positions(1, "int64", period) + period)
+    return at if mode == "wrap" else elementwise("minimum", at, period - at)
+
+
 @converts("Pad", since=11, fixed=(1, 3))
 def pad(
     x: Tensor, pads: Tensor, value: Tensor = None, axes: Tensor = None, /, *, mode: Mode = "constant"
@@ -219,7 +233,7 @@ def pad(
     for axis, width in enumerate(widths):
         if any(width):
             check_table_length(x.shape[axis] + sum(width))
-            x = gather(x, np.pad(np.arange(x.shape[axis]), width, mode), axis=axis)
+            x = gather(x, _padded_positions(x.shape[axis], *width, mode), axis=axis)
     return x
 
 

@@ -2,13 +2,24 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from numba_kernels.onnx.converters.movement import gather
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, cast, check_table_length, elementwise, integers, like
+from numba_kernels.onnx.sizes import in_type
+from numba_kernels.onnx.values import (
+    Tensor,
+    cast,
+    check_table_length,
+    elementwise,
+    integers,
+    is_known,
+    positions,
+)
+from numba_kernels.ops.clip import clip
 from shapes.broadcast import read_shape
 from shapes.errors import check_size
 from shapes.options import axis_indices
@@ -24,20 +35,32 @@ Coordinates = Literal[
 ]
 # As in onnxruntime, a position that float32 puts this near to a tie is one: 4.5 / 0.3 is meant to be 15.
 _NEAR_TIE = 1e-6
-_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _NEAR_TIE),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _NEAR_TIE),
-    "floor": np.floor,
-    "ceil": np.ceil,
+
+
+def _rounded(way: str, at: Tensor) -> Tensor:
+    return getattr(np, way)(at) if is_known(at) else elementwise(way, at)
+
+
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "round_prefer_floor": lambda at: _rounded("ceil", at - 0.5 - _NEAR_TIE),
+    "round_prefer_ceil": lambda at: _rounded("floor", at + 0.5 + _NEAR_TIE),
+    "floor": partial(_rounded, "floor"),
+    "ceil": partial(_rounded, "ceil"),
 }
 
 
-def _sources(coordinates: str, size: int, new_size: int, scale: Any) -> np.ndarray:
+def _scaled(size: int, scale: Any) -> float:
+    """In the precision of `scale`."""
+    return in_type(size * float(scale), "float32") if type(scale) is np.float32 else size * scale
+
+
+def _sources(coordinates: str, size: int, new_size: int, scale: Any) -> Tensor:
     """Where each output lies on the input's axis, worked out in the precision of `scale`.
 
     A file's scales are float32, and only in float32 is 1 / 0.2 the 5 that the exporter meant.
     """
-    outputs = np.arange(new_size, dtype=np.result_type(scale))
+    is_single = type(scale) is np.float32 and coordinates != "align_corners"
+    outputs = positions(new_size, "float32" if is_single else "float64", size, scale)
     if coordinates == "asymmetric":
         sources = outputs / scale
     elif coordinates == "tf_half_pixel_for_nn":
@@ -45,19 +68,25 @@ def _sources(coordinates: str, size: int, new_size: int, scale: Any) -> np.ndarr
     elif coordinates in ("align_corners", "pytorch_half_pixel") and new_size == 1:
         sources = outputs
     elif coordinates == "align_corners":
-        sources = np.arange(new_size) * (size - 1) / (new_size - 1)
+        sources = outputs * (size - 1) / (new_size - 1)
     else:
-        shift = size / 2 * (1 - new_size / (scale * size)) if coordinates == "half_pixel_symmetric" else 0
+        is_symmetric = coordinates == "half_pixel_symmetric"
+        shift = size / 2 * (1 - new_size / _scaled(size, scale)) if is_symmetric else 0
         sources = shift + (outputs + 0.5) / scale - 0.5
     # In float64, a position that should be whole, or a tie, must not fall either way by rounding.
-    return np.clip(sources.astype(np.float64).round(9), 0, size - 1)
+    sources = _rounded("floor", cast(sources, np.float64) * 1e9 + 0.5) / 1e9
+    return np.clip(sources, 0, size - 1) if is_known(sources) else clip(sources, 0, size - 1)
 
 
-def _blend(x: Tensor, axis: int, sources: np.ndarray) -> Tensor:
-    below, above = (gather(x, edge(sources).astype(np.int64), axis=axis) for edge in (np.floor, np.ceil))
-    share = (sources % 1).reshape(-1, *[1] * (x.ndim - 1 - axis))
-    parts = elementwise("multiply", below, like(x, 1 - share)), elementwise("multiply", above, like(x, share))
-    return elementwise("add", *parts)
+def _blend(x: Tensor, axis: int, sources: Tensor) -> Tensor:
+    edges = [_rounded(way, sources) for way in ("floor", "ceil")]
+    below, above = (gather(x, cast(edge, np.int64), axis=axis) for edge in edges)
+    share = (sources - edges[0])[(..., *[None] * (x.ndim - 1 - axis))]
+    return elementwise(
+        "add",
+        elementwise("multiply", below, cast(1 - share, x.dtype)),
+        elementwise("multiply", above, cast(share, x.dtype)),
+    )
 
 
 def _targets(old: list[int], scales: Tensor, sizes: Tensor, policy: str) -> list[tuple[int, Any]]:
@@ -70,8 +99,8 @@ def _targets(old: list[int], scales: Tensor, sizes: Tensor, policy: str) -> list
             )
         pairs = list(zip(old, factors, strict=True))
         for n, factor in pairs:
-            check_table_length(0 if factor == 1 else int(n * float(factor)))
-        return [(n if factor == 1 else int(np.float32(n) * factor), factor) for n, factor in pairs]
+            check_table_length(0 if factor == 1 else math.floor(n * float(factor)))
+        return [(n if factor == 1 else math.floor(_scaled(n, factor)), factor) for n, factor in pairs]
     pairs = [(new, new / max(n, 1)) for n, new in zip(old, integers(sizes), strict=True)]
     if policy == "stretch":
         return pairs
@@ -119,10 +148,10 @@ def resize(
         sources = _sources(coordinate_transformation_mode, x.shape[axis], new_size, scale or 1.0)
         if mode == "nearest":
             sources = _ROUNDINGS[nearest_mode](sources)
-        if np.any(sources % 1):
+        if np.any(sources % 1) if is_known(sources) else mode == "linear":
             y = _blend(y, axis, sources)
-        elif not np.array_equal(sources, np.arange(x.shape[axis])):
-            y = gather(y, sources.astype(np.int64), axis=axis)
+        elif not (is_known(sources) and np.array_equal(sources, np.arange(x.shape[axis]))):
+            y = gather(y, cast(sources, np.int64), axis=axis)
     return cast(y, x.dtype)
 
 

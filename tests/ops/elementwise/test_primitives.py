@@ -20,7 +20,7 @@ REFERENCES = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
     **{
         name: getattr(np, name)
-        for name in ("abs", "negative", "floor", "ceil", "sqrt", "log", "exp", "power")
+        for name in ("abs", "negative", "floor", "ceil", "sqrt", "log", "sin", "cos", "exp", "power")
     },
     **{
         name: getattr(np, name)
