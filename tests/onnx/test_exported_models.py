@@ -1,6 +1,7 @@
 """Real models, from the folder that NK_MODELS names."""
 
 import os
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from notebooks import resnet
 FOLDER = os.environ.get("NK_MODELS")
 PATHS = sorted(Path(FOLDER).glob("*.onnx")) if FOLDER else []
 ESPRESSO = 967
+DECODERS = "distilgpt2", "llama"
 pytestmark = [
     pytest.mark.peer,
     pytest.mark.skipif(
@@ -29,13 +31,35 @@ def random_input(port, rng):
     return rng.integers(1000 if port.name == "input_ids" else 2, size=shape).astype(port.dtype)
 
 
-@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [p for p in PATHS if p.stem not in DECODERS], ids=lambda path: path.stem)
 def test_matches_onnxruntime(path):
     session = pytest.importorskip("onnxruntime").InferenceSession(path, providers=["CPUExecutionProvider"])
     model, rng = nk.load_onnx(path), np.random.default_rng(0)
     feed = {port.name: random_input(port, rng) for port in model.inputs}
     for ours, theirs in zip(model.run(None, feed), session.run(None, feed), strict=True):
         assert_allclose(ours, theirs, rtol=0, atol=2e-4 * np.abs(theirs).max(), equal_nan=False, strict=True)
+
+
+def both(name):
+    path = Path(FOLDER) / f"{name}.onnx"
+    return nk.load_onnx(path), pytest.importorskip("onnxruntime").InferenceSession(path)
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_the_example_generates_onnxruntimes_tokens(name):
+    example, models = pytest.importorskip("examples.serve_text"), both(name)
+    for prompt in ([464], [464, 1266, 835, 284, 2193, 257, 3303, 318], list(range(300, 370))):
+        ours, theirs = (list(islice(example.generate(model, prompt), 60)) for model in models)
+        assert ours == theirs
+
+
+@pytest.mark.download
+def test_the_example_embeds_as_onnxruntime_does():
+    example, models = pytest.importorskip("examples.serve_text"), both("minilm")
+    tokenizer = example.Tokenizer.from_pretrained(example.ENCODER_TOKENIZER)
+    for count in (3, 1, 2):
+        ours, theirs = (example.embed(model, tokenizer, example.SENTENCES[:count]) for model in models)
+        assert_allclose(ours, theirs, atol=1e-5)
 
 
 @pytest.mark.download
