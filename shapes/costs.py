@@ -41,6 +41,7 @@ class Costs:
     reduced_element: float = 0.25
     reduced_strided_element: float = 1.0
     reduced_result: float = 8
+    dependent_addition: float = 3
     softmax_element: float = 1.5
     softmax_row: float = 20
     norm_element: float = 0.6

@@ -115,6 +115,8 @@ class Plan:
     """Code that the same call is likely to need at other sizes."""
     options: tuple[tuple[str, Hashable], ...] = ()
     """Those that the planner has checked, each in the one form that it has in a graph."""
+    formula: Hashable = None
+    """The typed expression of its inputs, if the call is just that."""
 
     @property
     def out_shape(self) -> Shape:
@@ -149,6 +151,7 @@ class Draft:
     kernel: str = ""
     products: int = 0
     siblings: tuple[Spec, ...] = ()
+    formula: Hashable = None
     _result: View | None = None
     _options: dict[str, Hashable] = field(default_factory=dict)
     _overwritable: set[int] = field(default_factory=set)
@@ -271,6 +274,7 @@ class Draft:
             flops=2 * self.products or self._result.size,
             siblings=self.siblings,
             options=tuple(self._options.items()),
+            formula=self.formula,
         )
 
 

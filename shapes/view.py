@@ -20,6 +20,10 @@ def contiguous_strides(shape: Shape) -> Shape:
     return tuple(accumulate(shape[:0:-1], mul, initial=1))[: len(shape)][::-1]
 
 
+def long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
 def storage_shape(shape: Shape) -> Shape:
     """The NCHW16c shape that stores a logical one, which has any number of axes after its channels."""
     images, channels, *pixels = shape

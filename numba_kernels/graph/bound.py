@@ -8,7 +8,8 @@ import numpy as np
 
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.passes import optimise, passes_for
-from numba_kernels.graph.tracer import Argument, trace
+from numba_kernels.graph.recording import trace_of
+from numba_kernels.graph.tracer import Argument
 from numba_kernels.kernels.launch import from_njit
 from numba_kernels.ops import intake
 from numba_kernels.ops.attention import attention
@@ -91,7 +92,9 @@ def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundSte
         values = given | dict(zip(arrays, stand_ins, strict=True))
         return function(*(values[i] for i in range(len(args))), **{name: values[name] for name in kwargs})
 
-    graph, ending = trace(call, [Argument.like(array, array.shape) for array in arrays.values()], {})
-    if ending.sequence or graph.outputs[0].blocked:
+    graph, ending = trace_of(call, [Argument.like(array, array.shape) for array in arrays.values()])
+    if graph.updated:
+        raise TypeError("bind: a step writes only to its out, but this function writes to an argument.")
+    if ending.nest or not graph.outputs or graph.outputs[0].blocked:
         raise TypeError("bind: the function must give one plain array.")
     return BoundStep(Executable(optimise(graph, passes_for("float32"))))

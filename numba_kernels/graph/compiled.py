@@ -1,31 +1,33 @@
 """`compile`: a function as a graph, traced and optimised once for a whole range of sizes."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from functools import partial, update_wrapper
 from inspect import signature
+from operator import is_
 from types import MethodType
 from typing import Any, Generic, Literal, Protocol, TypeVar, get_args, overload
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy import ndarray
 
+from numba_kernels.graph.arguments import refuse_unfit, taken_in
+from numba_kernels.graph.executor import Linked
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.lock import ProcessLock
 from numba_kernels.graph.passes import passes_for
 from numba_kernels.graph.per_instance import store_of
 from numba_kernels.graph.profile import Profile, profile
+from numba_kernels.graph.rebinding import Source
 from numba_kernels.graph.recording import FreeAxes, Given, Part, Recipe, elements, record
-from numba_kernels.graph.segments import Segment, Stage, fits_a_tape, sorted_out
-from numba_kernels.graph.traced import Traced
-from numba_kernels.graph.tracer import Algorithm, Constants, Ending, Fixed, constant_key
-from numba_kernels.ops import intake
-from numba_kernels.ops.blocked import Blocked
+from numba_kernels.graph.segments import Segment, Stage, sorted_out
+from numba_kernels.graph.tracer import Algorithm, Constants, constant_key
+from numba_kernels.ops.prepared import remember
 from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.weights import Weights
 from shapes import options
-from shapes.symbolic.operations import LIMIT
-from shapes.symbolic.size import fixed
 
 Precision = Literal["float32", "bfloat16"]
 _PRECISIONS = get_args(Precision)
@@ -33,13 +35,8 @@ _ALGORITHMS = get_args(Algorithm)
 _Result = TypeVar("_Result")
 
 
-def _is_strided(argument: Any) -> bool:
-    return not isinstance(argument, Blocked | Fixed) and not np.asarray(argument).flags.c_contiguous
-
-
-def _refuse_strided(ending: Ending, args: Sequence[Any]) -> None:
-    if ending.fault_if_strided and any(map(_is_strided, args)):
-        raise TypeError(ending.fault_if_strided)
+_NO_TRACE = object()
+_MOST_SHORTCUTS = 32
 
 
 class Compiled(Generic[_Result]):
@@ -61,52 +58,17 @@ class Compiled(Generic[_Result]):
         self._algorithm, self._free_axes, self._traces = algorithm, free_axes, Stage()
         self._constants: Constants = WeakValueDictionary()
         self._lock = ProcessLock()
+        self._shortcuts: OrderedDict[Hashable, tuple[Segment, Linked]] = OrderedDict()
 
     def _share(self, weights: Weights) -> None:
         """Let traces use these weights wherever they meet their array, rather than copy it."""
         self._constants[constant_key(weights.array)] = weights
 
-    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        if not kwargs:
-            return args
-        call = signature(self._function).bind(*args, **kwargs)
-        given = set(kwargs)
-        call.apply_defaults()
-        if unplaced := sorted(given & call.kwargs.keys()):
-            raise TypeError(f"compile: {unplaced} can only be named; bind them with functools.partial.")
-        return call.args
-
-    def _given(self, args: Sequence[Any]) -> Given:
-        key: list[Any] = [current_target()]
-        arguments: list[Any] = []
-        inputs = []
-        numbers: tuple[Any, ...] = ()
-        for argument in args:
-            # Inside another function's trace, a number may be one of its symbolic ones.
-            kind = type(argument := fixed(argument))
-            if kind is float and fits_a_tape(argument):
-                key.append(float)
-                numbers += (argument,)
-            elif argument is None or kind in (bool, int, float):
-                key.append(repr(argument))
-            elif kind is Fixed:
-                key.append((argument.array.shape, argument.array.dtype, argument.array.tobytes()))
-                argument = Fixed(argument.array.copy())
-            else:
-                clean = argument
-                if kind is not Blocked:
-                    array: Any = intake.as_array("compile", f"argument {len(arguments)}", argument)
-                    clean = np.asarray(array, order="C")
-                inputs.append(clean)
-                # `+=` writes to a 0-D array, but not to a NumPy scalar, so the trace must tell them apart.
-                argument = argument if isinstance(argument, np.generic) else clean
-                key.append((type(argument), len(clean.shape), clean.dtype))
-                numbers += clean.shape
-            arguments.append(argument)
-        if max(numbers, default=0) >= LIMIT:
-            huge, numbers = sorted_out(numbers)
-            key.append(huge)
-        return Given(tuple(key), arguments, inputs, numbers)
+    def _given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
+        if kwargs:
+            call = signature(self._function).bind(*args, **kwargs)
+            args, kwargs = call.args, call.kwargs
+        return taken_in(args, kwargs)
 
     def _record(self, given: Given, *, runnable: bool) -> list[Part]:
         recipe = Recipe(self._function, self._constants, self._algorithm, self._passes, self._free_axes)
@@ -127,43 +89,56 @@ class Compiled(Generic[_Result]):
                 segment = found[0]
             stage = segment.following
 
-    def _run(self, given: Given, args: Sequence[Any], runs_last: bool = True) -> Any:
-        """None if it needs another trace."""
-        stage, (key, _, inputs, numbers) = self._traces, given
+    def _run(self, given: Given, runs_last: bool = True, shortcut: Hashable = None) -> Any:
+        stage, key, inputs, numbers = self._traces, given.key, given.inputs, given.numbers
         while found := stage.find(key, numbers):
-            segment, linked = found
-            _refuse_strided(segment.ending, args)
-            if not runs_last and segment.ending.carried is None:
-                return linked
-            results = linked(inputs)
-            if segment.ending.carried is None:
-                return segment.ending.sequence(results) if segment.ending.sequence else results[0]
-            key, read = sorted_out(elements(results[0]))
-            stage, inputs, numbers = segment.following, inputs + results[1:], numbers + read
-        return None
+            (segment, linked), ending = found, found[0].ending
+            refuse_unfit(ending, given)
+            if ending.carried is None:
+                if (
+                    shortcut
+                    and stage is self._traces
+                    and not ending.updated
+                    and all(map(is_, inputs, given.originals))
+                ):
+                    remember(self._shortcuts, shortcut, found, _MOST_SHORTCUTS)
+                results = linked(inputs) if runs_last else None
+                for position in ending.updated if runs_last else ():
+                    if inputs[position] is not given.originals[position]:
+                        given.originals[position][...] = inputs[position]
+                return results is not None and ending.returned(results)
+            read, *carried = linked(inputs)
+            key, values = sorted_out(elements(read))
+            stage, inputs, numbers = segment.following, inputs + carried, numbers + values
+        return _NO_TRACE
 
-    def __call__(self, *args: Any, **kwargs: Any) -> _Result:
-        args = self._positional(args, kwargs)
-        for argument in args:
-            if type(argument) is Traced:
-                return argument.tracer.record_nested(self._function, args, self._algorithm)
-        if (result := self._run(given := self._given(args), args)) is None:
+    def _served(self, given: Given, runs_last: bool = True, shortcut: Hashable = None) -> Any:
+        if (result := self._run(given, runs_last, shortcut)) is _NO_TRACE:
             with self._lock.here():
-                if (result := self._run(given, args)) is None:
+                if (result := self._run(given, runs_last)) is _NO_TRACE:
                     self._add_trace(given)
-                    result = self._run(given, args)
-        if result is None:
+                    result = self._run(given, runs_last)
+        if result is _NO_TRACE:
             raise RuntimeError(
                 "compile: the function took another path when it was run again on the same data."
             )
         return result
 
+    def __call__(self, *args: Any, **kwargs: Any) -> _Result:
+        # Plain arrays that were met lately skip the intake, which would be most of a small call.
+        forms = [(x.shape, x.strides, x.dtype) for x in args if type(x) is ndarray]
+        shortcut = (id(current_target()), *forms) if len(forms) == len(args) and not kwargs else None
+        if found := self._shortcuts.get(shortcut):
+            ending, results = found[0].ending, found[1](args)
+            return results[0] if ending.leaves == (False,) and not ending.nest else ending.returned(results)
+        given = self._given(args, kwargs)
+        if given.tracer:
+            return given.tracer.record_nested(Source(self._function).rebound(), args, kwargs, self._algorithm)
+        return self._served(given, shortcut=shortcut)
+
     def _prepare(self, *args: Any) -> None:
         """All that a call would trace, plan and compile. It runs only the segments whose data is read."""
-        with self._lock.here():
-            if self._run(given := self._given(args), args, runs_last=False) is None:
-                self._add_trace(given)
-                self._run(given, args, runs_last=False)
+        self._served(self._given(args, {}), runs_last=False)
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Compiled[_Result]":
         """As a method, it is compiled for each instance, whose arrays are its constants."""
@@ -186,8 +161,8 @@ class Compiled(Generic[_Result]):
         return hash(self._lock)
 
     def _shown(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Part]:
-        parts = self._record(self._given(args := self._positional(args, kwargs)), runnable=False)
-        _refuse_strided(parts[-1].ending, args)
+        parts = self._record(given := self._given(args, kwargs), runnable=False)
+        refuse_unfit(parts[-1].ending._replace(updated=()), given)
         return parts
 
     def graph(self, *args: Any, **kwargs: Any) -> Graph:
@@ -232,8 +207,8 @@ def compile(
 ) -> Any:
     """Run `fn` as one fused graph, without the reorders, allocations and Python between its calls.
 
-    `fn` uses our functions and layers, + - * / @, basic indexing, and arrays that it closes over, which are
-    copied when it is traced. With precision="bfloat16" inputs and results stay float32. `algorithm` is for
+    `fn` uses NumPy, our functions and layers, and arrays that it closes over, which are copied when it is
+    traced. With precision="bfloat16" inputs and results stay float32. `algorithm` is for
     every convolution that does not name its own. Also a decorator.
     """
     options.choice("compile", "precision", precision, _PRECISIONS)

@@ -109,6 +109,8 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    updated: tuple[int, ...] = ()
+    """The positions of the inputs that it writes to. Their new values are the last of the outputs."""
 
     def consumers(self) -> defaultdict[Value, list[Node | None]]:
         """One entry for each use. A use as a result of the graph is None."""
@@ -156,7 +158,11 @@ class Graph:
             given = [f"{name}={value!r}" for name, value in node.options.items() if _is_notable(name, value)]
             call = f"{node.op}({', '.join(moved + given)}){_describe(node.moves_out)}"
             lines.append(f"  {declare(node.outputs)} = {call}")
-        lines.append(f"  return {', '.join(map(mention, self.outputs))}")
+        count = len(self.outputs) - len(self.updated)
+        lines += [
+            f"  %{i}[...] = {mention(new)}" for i, new in zip(self.updated, self.outputs[count:], strict=True)
+        ]
+        lines.append(f"  return {', '.join(map(mention, self.outputs[:count]))}")
         return "\n".join(lines + [f"  # {note}" for note in self.notes])
 
 

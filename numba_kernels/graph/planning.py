@@ -12,6 +12,7 @@ from numba_kernels.graph.ir import Graph, Move, Node, Value
 from numba_kernels.ops import unexported  # noqa: F401  Its operators join the table.
 from numba_kernels.ops.dispatch import OPERATORS, Operator
 from numba_kernels.ops.targets import current_target
+from numba_kernels.ops.traits import Trait
 from shapes.broadcast import check_broadcasts_to
 from shapes.movement import strided
 from shapes.plan import Plan
@@ -109,6 +110,13 @@ def _inferred(node: Node) -> Node:
     plan = checked(node.operator, views, node.options)
     output = Value(shape_after(plan.out_shape, node.moves_out), plan.result.dtype, plan.result.blocked)
     return replace(node, options={**node.options, **dict(plan.options)}, outputs=(output,))
+
+
+def formula_of(node: Node) -> Any:
+    """The expression that gives each element from those of its operands, or None."""
+    if not (node.operator and node.has(Trait.ELEMENTWISE)):
+        return None
+    return checked(node.operator, [value.view for value in node.operands], node.options).formula
 
 
 def make_node(op: str, operator: Operator | None, inputs: Sequence[Value | None], **options: object) -> Node:

@@ -1,6 +1,7 @@
 """Times each node of a graph, in its place in a whole run."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from html import escape
 from statistics import median
@@ -77,6 +78,7 @@ def _rows(graph: Graph, inputs: Sequence[Any]) -> Iterator[Row]:
     executable = Executable(graph)
     calls, linked = executable.schedule.calls, executable.linked_calls()
     scratch = aligned_bytes(max((own.step.scratch_bytes for own in linked), default=0))
+    inputs = [deepcopy(x) if i in graph.updated else x for i, x in enumerate(inputs)]
     arrays = linked[0].buffers_for(inputs) if linked else []
     samples: list[list[float]] = [[] for _ in linked]
     for _ in range(_RUNS):

@@ -1,15 +1,21 @@
 """One trace of a function, on symbolic sizes, as a chain of optimised segments."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.ir import Graph
+from numba_kernels.graph.nesting import Nest, rebuilt
 from numba_kernels.graph.passes import Pass, optimise
 from numba_kernels.graph.planning import remembering_checks
+from numba_kernels.graph.rebinding import Source
 from numba_kernels.graph.segments import Numbers, fits_a_tape, sorted_out
-from numba_kernels.graph.tracer import Algorithm, Argument, Constants, Ending, trace
+from numba_kernels.graph.tracer import Algorithm, Argument, Constants, Ending, Tracer
+from numba_kernels.ops.blocked import Blocked
 from shapes.symbolic.scope import Scope
 
 FreeAxes = Sequence[Sequence[bool] | None]
@@ -21,11 +27,18 @@ class Given(NamedTuple):
 
     key: Hashable
     """All that is fixed for a trace."""
+    nest: Nest | None
+    """Of the positional arguments and the named ones, as a pair."""
     arguments: list[Any]
+    """Its leaves."""
     inputs: list[Any]
     """The arrays among them."""
     numbers: Numbers
     """The sizes of those, and the floats, in the order of the arguments."""
+    originals: list[Any]
+    """What the caller gave for each of the inputs, which may be a copy."""
+    tracer: Any = None
+    """If an argument is traced, the call is part of that trace, and the rest is unset."""
 
 
 @dataclass
@@ -50,14 +63,22 @@ class Recipe:
 
 
 class _Recording:
-    def __init__(self, recipe: Recipe, given: Given, *, general: bool, runnable: bool) -> None:
+    def __init__(
+        self, recipe: Recipe, given: Given, function: Callable[..., Any], *, general: bool, runnable: bool
+    ) -> None:
+        def with_nested_arguments(*leaves: Any) -> Any:
+            args, kwargs = rebuilt(given.nest, iter(leaves))
+            return function(*args, **kwargs)
+
         self._recipe, self._general, self._scope = recipe, general, Scope()
         self._key, self._inputs, self._numbers = given.key, given.inputs, given.numbers
         self.parts: list[Part] = []
         try:
             with remembering_checks():
                 arguments = list(map(self._symbolic, range(len(given.arguments)), given.arguments))
-                last = trace(recipe.function, arguments, recipe.constants, recipe.algorithm, self._read)
+                last = Tracer(recipe.constants, recipe.algorithm, self._read).run(
+                    with_nested_arguments, arguments
+                )
                 self._finish(*last, runnable)
         finally:
             self._scope.is_open = False
@@ -65,7 +86,7 @@ class _Recording:
     def _symbolic(self, position: int, argument: Any) -> Any:
         if type(argument) is float and fits_a_tape(argument):
             return self._scope.number(argument, self._general)
-        if not hasattr(argument, "shape"):
+        if not isinstance(argument, np.ndarray | np.generic | Blocked) or isinstance(argument, str):
             return argument
         declared, rank = self._recipe.free_axes, len(argument.shape)
         free = (
@@ -103,13 +124,25 @@ def elements(array: Any) -> list[Any]:
     return (array.astype("int64") if array.dtype == bool else array).ravel().tolist()
 
 
+def trace_of(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Graph, Ending]:
+    """One graph, for fixed sizes."""
+    return Tracer({}, "auto", None).run(Source(function).rebound(), arguments)
+
+
 def record(recipe: Recipe, given: Given, *, runnable: bool) -> list[Part]:
     """Unless it is to be `runnable`, the last segment compiles nothing."""
-    try:
-        return _Recording(recipe, given, general=True, runnable=runnable).parts
-    except Exception as error:
-        # Code in C may refuse a symbolic size. If the fault is any other, the next trace raises it again.
-        reason = f"traced for just these sizes, since symbolic ones gave {type(error).__name__}: {error}"
-    parts = _Recording(recipe, given, general=False, runnable=runnable).parts
-    parts[-1].graph.notes.append(reason)
+    source, reason = Source(recipe.function), "the function calls type(), which a symbolic number cannot fool"
+    # New arrays stay NumPy's, on which everything works, unless the function turns out to need otherwise.
+    ways = [source.rebound(traces_new_arrays=traced) for traced in (False, True)[: 1 + source.makes_arrays]]
+    for function in () if source.uses("type") else ways:
+        try:
+            return _Recording(recipe, given, function, general=True, runnable=runnable).parts
+        except Exception as error:
+            # Code in C may refuse a symbolic size. If the fault is any other, a later trace raises it again.
+            reason = f"symbolic ones gave {type(error).__name__}: {error}"
+    for function in ways:
+        with suppress(*[TypeError, ValueError] * (function is not ways[-1])):
+            parts = _Recording(recipe, given, function, general=False, runnable=runnable).parts
+            break
+    parts[-1].graph.notes.append(f"traced for just these sizes, since {reason}")
     return parts

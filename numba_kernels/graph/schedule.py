@@ -51,6 +51,8 @@ class Buffer:
     last: int
     constant: Weights | None = None
     is_input: bool = False
+    is_updated: bool = False
+    """An input that the graph may write to."""
     uses_left: int = 0
 
 
@@ -60,10 +62,18 @@ class Schedule:
         self.buffers: list[Buffer] = []
         self._consumers = graph.consumers()
         self._views: dict[Value, View] = {}
-        for value in graph.inputs:
-            self._define(value, self._new_buffer(value.view, is_input=True))
+        for position, value in enumerate(graph.inputs):
+            self._define(
+                value, self._new_buffer(value.view, is_input=True, is_updated=position in graph.updated)
+            )
+        count = len(graph.outputs) - len(graph.updated)
+        updates = list(zip(graph.updated, graph.outputs[count:], strict=True))
+        self._homes = {value: self.buffers[position] for position, value in updates}
+        """The input that each of these values must end up in."""
         for node in graph.nodes:
-            if node.operator:
+            if node.op == "assign":
+                self._add_assignment(node)
+            elif node.operator:
                 self._add_operator(node, node.operator)
             else:
                 self._add_moves(node)
@@ -71,9 +81,20 @@ class Schedule:
                 self.buffers[self._view(value).buffer].uses_left -= 1
         self.results: list[View] = []
         """Each fills a buffer of its own."""
-        for value in graph.outputs:
+        for value in graph.outputs[:count]:
             view = self._view(value)
             self.results.append(view if self._can_be_result(view) else self._copy(None, view))
+        self._write_back([(self._view(value), self.buffers[position].view) for position, value in updates])
+
+    def _write_back(self, pairs: list[tuple[View, View]]) -> None:
+        """What lies in one updated input and belongs in another is first taken out."""
+        pending = [
+            (self._copy(None, view) if self.buffers[view.buffer].is_updated else view, home)
+            for view, home in pairs
+            if view != home
+        ]
+        for view, home in pending:
+            self._copy(None, view, home)
 
     def _new_buffer(self, view: View, **kind: Any) -> View:
         view = view.placed(len(self.buffers))
@@ -100,14 +121,14 @@ class Schedule:
         return whole and not (buffer.is_input or buffer.constant or taken or view.offset_bytes)
 
     def _call(self, call: Call) -> View:
-        for view in call.inputs:
+        for view in (*call.inputs, call.out):
             if view:
                 self.buffers[view.buffer].last = len(self.calls)
         self.calls.append(call)
         return call.out
 
-    def _copy(self, node: Node | None, view: View) -> View:
-        out = self._new_buffer(View.dense(view.shape, view.dtype, blocked=view.blocked))
+    def _copy(self, node: Node | None, view: View, out: View | None = None) -> View:
+        out = out or self._new_buffer(View.dense(view.shape, view.dtype, blocked=view.blocked))
         return self._call(_call_of(node, OPERATORS["cast"], [view], {"dtype": view.dtype}, out))
 
     def _move(self, node: Node, view: View, move: Move) -> View:
@@ -123,14 +144,28 @@ class Schedule:
             if self._consumers[value]:
                 self._define(value, self._move(node, self._view(node.operands[0]), move))
 
-    def _spent_input(self, node: Node, call: Call) -> int | None:
-        """An input that nothing reads later, which the result can overwrite while it is in the cache."""
-        for position, view in enumerate(() if node.moves_out else call.inputs):
-            if not view or (buffer := self.buffers[view.buffer]).is_input or buffer.constant:
+    def _is_spent(self, node: Node, buffer: Buffer) -> bool:
+        """Whether it may be written to, and nothing reads it after this node."""
+        own = sum(self._view(value).buffer == buffer.view.buffer for value in node.operands)
+        return buffer.uses_left == own and not buffer.constant and buffer.is_input <= buffer.is_updated
+
+    def _place_to_reuse(self, node: Node, call: Call) -> tuple[View, int | None] | None:
+        """The argument that the result updates, or else an input that it can overwrite while in the cache.
+
+        With it comes the position of the input that lies there, if one does.
+        """
+        spent = (self.buffers[view.buffer] for view in call.inputs if view and not node.moves_out)
+        for buffer in filter(
+            None, (self._homes.get(node.output), *(own for own in spent if not own.is_input))
+        ):
+            place = node.output.view.placed(buffer.view.buffer)
+            there = [i for i, view in enumerate(call.inputs) if view and view.buffer == place.buffer]
+            if len(there) > 1 or not self._is_spent(node, buffer) or (there and node.moves_out):
                 continue
-            is_spent = buffer.uses_left == 1 and call.plan.may_overwrite(position)
-            if is_spent and view == node.output.view.placed(view.buffer):
-                return position
+            if not there and buffer.is_updated:
+                return place, None
+            if call.plan.may_overwrite(there[0]) and call.inputs[there[0]] == place:
+                return place, there[0]
         return None
 
     def _add_operator(self, node: Node, operator: Operator) -> None:
@@ -141,11 +176,26 @@ class Schedule:
         written = undone(node.output.view, node) if node.moves_out else node.output.view
         assert written is not None
         call = _call_of(node, operator, inputs, node.options, written)
-        spent = self._spent_input(node, call)
-        self._define(
-            node.output, out := (spent is not None and inputs[spent]) or self._new_buffer(node.output.view)
-        )
+        out, spent = self._place_to_reuse(node, call) or (self._new_buffer(node.output.view), None)
+        self._define(node.output, out)
         self._call(replace(call, out=written.placed(out.buffer), overwrites=spent))
+
+    def _add_assignment(self, node: Node) -> None:
+        """In place, if the old value is not needed again."""
+        base, *sources = map(self._view, node.operands)
+        buffer = self.buffers[base.buffer]
+        if not (base == node.output.view.placed(base.buffer) and self._is_spent(node, buffer)):
+            base = self._copy(node, base)
+        self._define(node.output, part := base)
+        for move in node.options["to"]:
+            part = self._move(node, part, move)
+        options = {"expression": node.options["expression"], "shape": part.shape, "dtype": part.dtype}
+        inputs: list[View | None] = [*sources]
+        if all(view == part for view in sources if view.buffer == part.buffer):
+            self._call(_call_of(node, OPERATORS["map"], inputs, options, part))
+        else:
+            apart = self._new_buffer(View.dense(part.shape, part.dtype))
+            self._copy(node, self._call(_call_of(node, OPERATORS["map"], inputs, options, apart)), part)
 
 
 def undone(out: View, node: Node) -> View | None:

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, MutableMapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 from weakref import ref
@@ -11,6 +12,7 @@ import numpy as np
 
 from numba_kernels.graph.aliasing import Hazard, Order, Place
 from numba_kernels.graph.ir import RESIDUAL, Graph, Node, Value
+from numba_kernels.graph.nesting import Nest, flattened, mapped, rebuilt
 from numba_kernels.graph.planning import (
     call,
     cast_node,
@@ -21,14 +23,15 @@ from numba_kernels.graph.planning import (
     reorder_node,
 )
 from numba_kernels.graph.traced import Traced
-from numba_kernels.ops import intake
+from numba_kernels.ops import intake, movement
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.dispatch import OPERATORS, Operator
 from numba_kernels.ops.out import unwrapped
 from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.weights import Weights
-from shapes import dtypes
-from shapes.broadcast import trailing_axes
+from shapes import ShapeError, dtypes
+from shapes.broadcast import check_broadcasts_to, trailing_axes
+from shapes.elementwise.expression import X
 from shapes.symbolic.frozen import frozen, thawed
 from shapes.symbolic.size import Size, all_fixed, fixed, present, varies
 from shapes.view import Shape, View, storage_shape
@@ -63,24 +66,44 @@ def _for_intake(operand: Any) -> Any:
     return present(operand)
 
 
-class Fixed(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Fixed:
     """An argument whose values the trace may look at, so that they are part of what it is for."""
 
     array: np.ndarray
 
 
+class Plain(NamedTuple):
+    """A result that is no array."""
+
+    value: Any
+
+
 class Ending(NamedTuple):
     """How a segment of a trace ends."""
 
-    sequence: type | None = None
-    """The kind of sequence that the function returns, if it returns one."""
+    nest: Nest | None = None
+    """The containers that the function returns."""
+    leaves: tuple[bool | Plain, ...] = ()
+    """For each that is an output of the graph, whether it is a NumPy scalar."""
     fault_if_strided: str | None = None
     """Why the graph holds only for C-contiguous arguments, if that is so."""
     carried: tuple[int, ...] | None = None
     """Unless it is the last: the traced values, by their order of birth, that it hands to the next."""
+    updated: tuple[int, ...] = ()
+    """The inputs that the function writes to."""
+
+    def returned(self, outputs: Sequence[Any]) -> Any:
+        arrays = iter(outputs)
+        leaves = (
+            next(arrays) if own is False else next(arrays)[()] if own is True else own.value
+            for own in self.leaves
+        )
+        return rebuilt(self.nest, leaves)
 
 
-class Argument(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Argument:
     """An array that the function is given, with sizes that may be symbolic."""
 
     value: Value
@@ -136,16 +159,16 @@ class Tracer:
                 )
             all_fixed(value.shape)
             graph, inputs = self.graph, set(self.graph.inputs)
-            alive = {
-                number: traced.value
-                for number, born in enumerate(self._born)
-                if (traced := born()) is not None
-            }
+            alive = {}
+            for number, born in enumerate(self._born):
+                if (traced := born()) is not None:
+                    alive[number] = traced.place.memory.value
+                    traced.forget_value()
             carried = {own: number for number, own in alive.items() if not (own.constant or own in inputs)}
             graph.outputs, self.graph = [value, *carried], Graph([*graph.inputs, *carried])
             self.refuse_stale_results(graph)
             self._numbers[value] = self._reader(
-                graph, Ending(None, self.fault_if_strided, tuple(carried.values()))
+                graph, Ending(fault_if_strided=self.fault_if_strided, carried=tuple(carried.values()))
             )
         return self._numbers[value]
 
@@ -157,10 +180,42 @@ class Tracer:
 
     def _read(self, op: str, operand: Traced) -> Value:
         """A value that has missed a write is a fault only if a result turns out to depend on this use."""
-        if not (hazards := operand.place.hazards_of_reading(op)):
+        if not (hazards := operand.place.hazards(op)):
             return operand.value
         self._stale[use := self._move("reshape", operand.value, operand.shape)] = hazards
         return use
+
+    def value_at(self, place: Place) -> Value:
+        value = place.memory.value
+        for op, to in place.moves:
+            value = self._move(op, value, to)
+        return value
+
+    def write(self, op: str, target: Traced, source: Traced) -> None:
+        """The source is cast and broadcast."""
+        self._check_own(op, target)
+        place, memory = target.place, target.place.memory
+        if place.read_only:
+            raise ValueError(f"{op}: the result of a broadcast is read-only.")
+        check_broadcasts_to(op, "the value", source.shape, target.shape, "the array that is written to")
+        if source.place.memory is memory and source.place.view == place.view:
+            return
+        value = self.value_of(op, source, memory.value.type_name)
+        if place.view == View.dense(memory.value.shape, "uint8"):
+            memory.value = value if value.shape == target.shape else self._move("expand", value, target.shape)
+        else:
+            memory.value = self.add(call("assign", memory.value, value, to=place.moves, expression=X))
+        place.note_write(op)
+
+    def flat(self, x: Traced) -> Traced:
+        """As np.ravel, which copies whatever is not contiguous."""
+        view = movement.reshape(x, -1)
+        is_sure = x.place.memory.order is Order.C or x.ndim != 1
+        if x.place.view.is_contiguous and is_sure:
+            return view  # type: ignore[return-value]
+        if x.place.view.is_contiguous:
+            return Traced(self, x.value, place=x.place.doubted())
+        return Traced(self, value := self.value_of("ravel", view), place=x.place.copied(value))
 
     def refuse_stale_results(self, graph: Graph) -> None:
         if self._stale:
@@ -194,13 +249,12 @@ class Tracer:
         self, operator: Operator, operands: tuple[Any, ...], out: Any, options: dict[str, Any]
     ) -> Traced:
         name = operator.name
-        _refuse_out(name, out)
         taken = operator.take_in(name, *map(_for_intake, operands))
         inputs: list[Value | None] = []
         for given, clean in zip(operands, taken, strict=True):
             if isinstance(given, Traced) and given.dtype.kind in "fV" and clean.dtype.kind in "biu":
                 raise TypeError(f"{name}: a traced float cannot be cast into a result of type {clean.dtype}.")
-            given = self._as_run_time_value(given, clean) if type(given) is Size else given
+            given = self.as_run_time_value(given, clean) if type(given) is Size else given
             source = given if isinstance(given, Traced) else clean
             inputs.append(None if clean is None else self.value_of(name, source, intake.dtype_of(clean)))
         blocked = [isinstance(clean, Blocked) for clean in taken]
@@ -215,9 +269,22 @@ class Tracer:
             # An option may not even pickle. The planner itself says best what is wrong.
             operator.plan(taken, None, options)
             raise
-        return Traced(self, self._add_plain(operator, inputs, options, blocked), result.blocked)
+        value = self._add_plain(operator, inputs, options, blocked)
+        return self._into(name, Traced(self, value, result.blocked), out)
 
-    def _as_run_time_value(self, number: Any, clean: np.ndarray) -> Any:
+    def _into(self, op: str, result: Traced, out: Any) -> Traced:
+        if (out := unwrapped(op, out)) is None:
+            return result
+        if type(out) is not Traced or out.is_scalar:
+            raise TypeError(f"{op}: out= must be a traced array, such as an argument or np.empty_like(x).")
+        if (out.dtype, out.blocked) != (result.dtype, result.blocked):
+            raise TypeError(f"{op}: out has type {out.dtype}, but the result has type {result.dtype}.")
+        if out.shape != result.shape:
+            raise ShapeError(f"{op}: out has shape {out.shape}, but the result has shape {result.shape}.")
+        self.write(op, out, result)
+        return out
+
+    def as_run_time_value(self, number: Any, clean: np.ndarray) -> Any:
         """A symbolic number in the type that the intake gave it, or else that number fixed."""
         dtype = intake.dtype_of(clean)
         low, high = dtypes.extremes(dtype)
@@ -250,7 +317,6 @@ class Tracer:
         return self.add(make_node(operator.name, operator, inputs, **options))
 
     def record_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
-        _refuse_out(op, out)
         if op not in ("stack", "concatenate"):
             pieces = self._record_views(op, operands[0], options)
             return pieces if op == "split" else pieces[0]
@@ -260,81 +326,75 @@ class Tracer:
             values, axis = [self._move("reshape", v, (v.view.size,)) for v in values], 0
         if op == "stack":
             values = [self._move("reshape", v, (*v.shape[:axis], 1, *v.shape[axis:])) for v in values]
-        return Traced(
-            self, self.add(make_node("concatenate", OPERATORS["concatenate"], [*values], axis=axis))
-        )
+        joined = self.add(make_node("concatenate", OPERATORS["concatenate"], [*values], axis=axis))
+        return self._into(op, Traced(self, joined), out)
 
     def _record_views(self, op: str, x: Traced, options: dict[str, Any]) -> list[Traced]:
         """A view reads nothing, so it may be of the part of x that no write has touched."""
         self._check_own(op, x)
         node = make_node(op, None, [x.value], **options)
-        source = Place.new(x.shape) if x.blocked or x.is_scalar else x.place
+        source = Place.new(x.value) if x.blocked or x.is_scalar else x.place
         views = []
         for value, move in zip(node.outputs, moves_of(node), strict=True):
             if (place := source.viewed(move)) is None:
                 node = node.with_input(0, self._read(op, x))
-                place = source.copied(value.shape)
+                place = source.copied(value)
             views.append(Traced(self, value, place=place))
         self.graph.nodes.append(node)
         return views
 
-    def record_nested(self, function: Callable[..., Any], args: Sequence[Any], algorithm: Algorithm) -> Any:
+    def record_nested(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, algorithm: Algorithm
+    ) -> Any:
         """Another compiled function joins this graph. As ever, its results are the caller's own."""
         outer = self._algorithm
         self._algorithm = outer if algorithm == "auto" else algorithm
         try:
-            returned = function(*args)
+            returned = function(*args, **kwargs)
         finally:
             self._algorithm = outer
-
-        def own(result: Any) -> Any:
-            return result.copied("compile") if isinstance(result, Traced) else result
-
-        return type(returned)(map(own, returned)) if type(returned) in (tuple, list) else own(returned)
-
-
-def _refuse_out(op: str, out: Any) -> None:
-    if unwrapped(op, out) is not None:
-        raise TypeError(
-            f"{op}: out= cannot be traced, since the graph owns its buffers. Use the returned value."
+        return mapped(
+            lambda own: own.copied("compile") if type(own) is Traced and not own.is_scalar else own, returned
         )
 
+    def _stand_in(self, argument: Any) -> Any:
+        if type(argument) is not Argument:
+            return argument.array if type(argument) is Fixed else argument
+        self.graph.inputs.append(value := argument.value)
+        if value.blocked:
+            return Traced(self, self.add(reorder_node(value)), blocked=True)
+        stand_in = Traced(self, value, place=Place.new(value, Order.C_IF_ARGUMENTS_ARE))
+        stand_in.is_scalar = argument.is_scalar
+        return stand_in
 
-def trace(
-    function: Callable[..., Any],
-    arguments: Sequence[Any],
-    constants: Constants,
-    algorithm: Algorithm = "auto",
-    reader: Reader | None = None,
-) -> tuple[Graph, Ending]:
-    """The last segment. Any before it have gone to the `reader`."""
-    tracer, stand_ins = Tracer(constants, algorithm, reader), []
-    for argument in arguments:
-        if type(argument) is Argument:
-            value, is_scalar = argument
-            tracer.graph.inputs.append(value)
-            if value.blocked:
-                argument = Traced(tracer, tracer.add(reorder_node(value)), blocked=True)
-            else:
-                place = Place.new(value.shape, Order.C_IF_ARGUMENTS_ARE, is_argument=True)
-                argument = Traced(tracer, value, place=place)
-                argument.is_scalar = is_scalar
-        stand_ins.append(argument.array if isinstance(argument, Fixed) else argument)
-    token = _tracer.set(tracer)
-    try:
-        returned = function(*stand_ins)
-        sequence = next((kind for kind in (tuple, list) if isinstance(returned, kind)), None)
-        for result in returned if sequence else [returned]:
-            if not isinstance(result, Traced | Blocked | np.ndarray | np.generic):
+    def _add_result(self, result: Any) -> bool | Plain:
+        if not isinstance(result, Traced | Blocked | np.ndarray | np.generic):
+            if not (result is None or isinstance(result, int | float | str)):
                 raise TypeError(
-                    "compile: fn must return an array or a tuple of them, "
-                    f"not {type(present(result)).__name__}."
+                    f"compile: fn must return arrays, which may be nested, not {type(result).__name__}."
                 )
-            value = tracer.value_of("compile", result)
-            blocked = result.blocked if isinstance(result, Traced) else isinstance(result, Blocked)
-            tracer.graph.outputs.append(tracer.add(reorder_node(value)) if blocked else value)
-    finally:
-        tracer.finished = True
-        _tracer.reset(token)
-    tracer.refuse_stale_results(tracer.graph)
-    return tracer.graph, Ending(sequence, tracer.fault_if_strided)
+            return Plain(fixed(result))
+        value, is_traced = self.value_of("compile", result), isinstance(result, Traced)
+        blocked = result.blocked if is_traced else isinstance(result, Blocked)  # type: ignore[union-attr]
+        self.graph.outputs.append(self.add(reorder_node(value)) if blocked else value)
+        return result.is_scalar if is_traced else isinstance(result, np.generic)  # type: ignore[union-attr]
+
+    def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Graph, Ending]:
+        """The last segment. Any before it have gone to the `reader`."""
+        stand_ins, token = list(map(self._stand_in, arguments)), _tracer.set(self)
+        arrays = [(own, own.value) for own in stand_ins if type(own) is Traced]
+        try:
+            nest = flattened(function(*stand_ins), results := [])  # type: ignore[var-annotated]
+            leaves = tuple(map(self._add_result, results))
+            for position, (array, given) in enumerate(arrays):
+                self.refuse(array.place.hazards("compile"))
+                if array.value is not given:
+                    self.graph.outputs.append(
+                        self.add(reorder_node(array.value)) if array.blocked else array.value
+                    )
+                    self.graph.updated += (position,)
+        finally:
+            self.finished = True
+            _tracer.reset(token)
+        self.refuse_stale_results(self.graph)
+        return self.graph, Ending(nest, leaves, self.fault_if_strided, updated=self.graph.updated)

@@ -7,10 +7,10 @@ import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.np.arrayobj import _empty_nd_impl
+from numba.np.arrayobj import _empty_nd_impl, load_item
 
 from numba_kernels.in_njit.call import Array, Call, Number, is_operand
-from numba_kernels.in_njit.signatures import call_of
+from numba_kernels.in_njit.signatures import call_of, new_array_type
 from numba_kernels.in_njit.sites import Refused
 from numba_kernels.in_njit.weight_kinds import weight_kinds
 from numba_kernels.kernels.launch.encoding import word_of
@@ -164,15 +164,20 @@ class _Lowering:
 def lower(
     function: Callable[..., Any], context: Any, builder: ir.IRBuilder, signature: Any, values: Any
 ) -> Any:
-    names, kind = list(signature.pysig.parameters), signature.return_type
+    names = list(signature.pysig.parameters)
     call = call_of(function, tuple(zip(names, signature.args, strict=True)))
     given = dict(zip(names, zip(signature.args, values, strict=True), strict=True))
     lowering, is_new = _Lowering(context, builder, call, given), "out" not in dict(call.arguments)
+    kind = new_array_type(call)
     result = cgutils.alloca_once(builder, context.get_value_type(kind))
     done = lowering.try_templates(kind, result, is_new) if call.operand_types else cgutils.false_bit
     with builder.if_then(builder.not_(done), likely=False):
         lowering.ask_python(kind, result, is_new)
-    if is_new:
+    if not is_new:
+        context.nrt.incref(builder, *given["out"])
+        return given["out"][1]
+    if kind.ndim:
         return builder.load(result)
-    context.nrt.incref(builder, *given["out"])
-    return given["out"][1]
+    scalar = load_item(context, builder, kind, context.make_array(kind)(context, builder, ref=result).data)
+    context.nrt.decref(builder, kind, builder.load(result))
+    return scalar

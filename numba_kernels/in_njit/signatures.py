@@ -92,14 +92,21 @@ def call_of(function: Callable[..., Any], given: tuple[tuple[str, Any], ...]) ->
     return replace(call, result=Array(result.dtype, result.rank), operand_types=_operand_types(call, values))
 
 
+def new_array_type(call: Call) -> Any:
+    return types.Array(from_dtype(np.dtype(call.result.dtype)), call.result.rank, "C")
+
+
 def signature_of(function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any]) -> Any:
-    """It has a parameter for each argument that is given, and no other."""
+    """It has a parameter for each argument that is given, and no other.
+
+    A result of no axes is a scalar, since Numba cannot add a 0-D array to one.
+    """
     try:
         given = signature(function).bind(*positional, **named).arguments
         call = call_of(function, tuple(given.items()))
     except (TypeError, ValueError, OverflowError) as error:
         raise TypingError(str(error)) from None
-    new = types.Array(from_dtype(np.dtype(call.result.dtype)), call.result.rank, "C")
-    result = given["out"] if "out" in dict(call.arguments) else new
+    new = new_array_type(call)
+    result = given["out"] if "out" in dict(call.arguments) else new if new.ndim else new.dtype
     parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in given]
     return result(*given.values()).replace(pysig=Signature(parameters))

@@ -93,7 +93,7 @@ def in_type(item: Any, dtype: str) -> Any:
 
 
 def computed(op_type: str, inputs: Sequence[Any], dtype: np.dtype) -> Any:
-    """None where a kernel must say what the result is, as for an overflow."""
+    """None where a kernel must say what the result is, as for an overflow, or the sign of a zero."""
     if op_type not in _FORMULAS or (name := TYPE_NAMES[dtype]) in dtypes.HALVES:
         return None
     places = np.broadcast_arrays(*(np.arange(math.prod(x.shape)).reshape(x.shape) for x in inputs))
@@ -101,6 +101,8 @@ def computed(op_type: str, inputs: Sequence[Any], dtype: np.dtype) -> Any:
     try:
         items = [in_type(item, name) for item in map(_FORMULAS[op_type], *columns)]
     except (ArithmeticError, ValueError):
+        return None
+    if name in dtypes.FLOATS and op_type != "Cast" and 0 in items:
         return None
     return tensor_of(items, places[0].shape, dtype)
 

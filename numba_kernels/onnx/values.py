@@ -41,7 +41,6 @@ _BOOKKEEPING: dict[str, Callable[..., Any]] = {
     "multiply": np.multiply,
     "quotient": _truncating_divide,
     "modulo": np.mod,
-    "minimum": np.minimum,
     "equal": np.equal,
     "greater_equal": np.greater_equal,
     "not": np.logical_not,

@@ -1,7 +1,7 @@
 """The types that public signatures share."""
 
-from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ ActivationOption: TypeAlias = (
     ActivationName
     | tuple[Literal["leaky_relu"], float]
     | tuple[Literal["clip"], float | None, float | None]
+    | Callable[[Any], Any]
     | None
 )
 Layout2d: TypeAlias = Literal["NCHW", "NHWC"]

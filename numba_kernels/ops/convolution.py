@@ -23,6 +23,7 @@ from numba_kernels.ops.intake import arrays
 from numba_kernels.ops.layer import Layer, Shown
 from numba_kernels.ops.out import clean_out
 from numba_kernels.ops.traits import Trait
+from numba_kernels.ops.user_activation import traced_activation
 from numba_kernels.ops.weighted import WeightedOperator
 from numba_kernels.ops.weights import Weights
 from shapes import dtypes
@@ -209,7 +210,7 @@ class Conv2d(Layer):
     ) -> None:
         shape, bias_shape = self._hold(weight, bias)
         options: dict[str, Any] = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
-        options.update(activation=activation, layout=layout, algorithm=algorithm)
+        options.update(activation=traced_activation("Conv2d", activation), layout=layout, algorithm=algorithm)
         settings = read_settings("Conv2d", 2, shape, bias_shape, **options)
         least_dtype = "float32" if self._weight.weak else conv_dtype("float32", intake.dtype_of(self._weight))
         check_algorithm("Conv2d", shape, settings, least_dtype)

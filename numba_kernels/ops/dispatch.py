@@ -17,6 +17,7 @@ from numba_kernels.ops.out import clean_out, may_overlap_itself, unwrapped
 from numba_kernels.ops.prepared import Prepared, encoded, remember, steps
 from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.traits import Trait
+from numba_kernels.ops.user_activation import traced_activation
 from numba_kernels.ops.weights import Weights
 from shapes.plan import Plan, make_plan
 from shapes.symbolic.size import fixed
@@ -44,6 +45,18 @@ class Deferred(ABC):
 
     def take_over_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+
+def _stacked_if_deferred(operand: Any) -> Any:
+    """NumPy would make one array of a list of them."""
+    first = operand
+    while type(first) in (list, tuple) and first:
+        first = first[0]
+    return (
+        np.stack(list(map(_stacked_if_deferred, operand)))
+        if first is not operand and isinstance(first, Deferred)
+        else operand
+    )
 
 
 def _form_of(operand: intake.Operand | None) -> Form | None:
@@ -75,6 +88,8 @@ class Operator:
     def __call__(
         self, operands: tuple[Any, ...], out: Any, options: Options = None, clean: bool = False
     ) -> Any:
+        if options and callable(options.get("activation")):
+            options = {**options, "activation": traced_activation(self.name, options["activation"])}
         key: list[Any] = [self, None]
         buffers = []
         for operand in (out, *operands):
@@ -190,9 +205,13 @@ class Operator:
     def _take_in_and_call(self, operands: tuple[Any, ...], out: Any, options: Options) -> Any:
         if isinstance(out, tuple):
             out = unwrapped(self.name, out)
+        if any(type(operand) in (list, tuple) for operand in operands):
+            operands = tuple(map(_stacked_if_deferred, operands))
         for operand in operands:
             if isinstance(operand, Deferred):
                 return operand.take_over(self, operands, out, options)
+        if isinstance(out, Deferred):
+            return out.take_over(self, operands, out, options)
         operands, destination = self.take_in(self.name, *map(fixed, operands)), clean_out(self.name, out)
         if isinstance(destination, ndarray) and (
             not intake.has_whole_strides(destination)

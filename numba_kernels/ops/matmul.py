@@ -13,6 +13,7 @@ from numba_kernels.ops.dispatch import Operator
 from numba_kernels.ops.explain import EXPLAINERS
 from numba_kernels.ops.layer import Layer
 from numba_kernels.ops.traits import Trait
+from numba_kernels.ops.user_activation import traced_activation
 from numba_kernels.ops.weighted import WeightedOperator
 from shapes import dtypes
 from shapes.elementwise.activation import as_option, read_activation
@@ -110,7 +111,9 @@ class Linear(Layer):
         self, weight: ArrayLike, bias: ArrayLike | None = None, *, activation: ActivationOption = None
     ) -> None:
         check_linear("Linear", *self._hold(weight, bias))
-        self._options = {"activation": as_option(read_activation("Linear", activation))}
+        self._options = {
+            "activation": as_option(read_activation("Linear", traced_activation("Linear", activation)))
+        }
 
     def __call__(self, x: ArrayLike, *, residual: ArrayLike | None = None, out: Out = None) -> np.ndarray:
         return _LINEAR((x, self._weight, self._bias, residual), out, self._options)

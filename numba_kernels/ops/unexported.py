@@ -7,15 +7,23 @@ from numba_kernels.ops.intake import arrays
 from numba_kernels.ops.traits import Trait
 from shapes.elementwise.expression import X, call
 from shapes.elementwise.primitives import PRIMITIVES, Primitive
-from shapes.elementwise.rules import plan_activation, plan_primitive, plan_quantize
+from shapes.elementwise.rules import plan_activation, plan_assign, plan_fused, plan_primitive, plan_quantize
 from shapes.movement.copies import plan_cast, plan_channels, plan_concatenate, plan_pad
 from shapes.movement.gather import plan_gather
 from shapes.movement.ramp import plan_ramp
+from shapes.reduce.cumulative import plan_cumsum
 from shapes.reduce.norm import plan_norm
 from shapes.reduce.position import plan_position
+from shapes.reduce.rules import plan_reduce
+from shapes.reduce.strips import plan_strips
 
 Operator("cast", plan_cast, arrays, traits=Trait.ELEMENTWISE)
 Operator("quantize", plan_quantize, arrays, traits=Trait.ELEMENTWISE)
+Operator("map", plan_fused, arrays, traits=Trait.ELEMENTWISE)
+Operator("assign", plan_assign, arrays)
+Operator("strips", plan_strips, arrays)
+Operator("prod", plan_reduce, arrays, {"formula": "prod"}, traits=Trait.REDUCTION)
+Operator("cumsum", plan_cumsum, arrays)
 Operator("channels", plan_channels, arrays)
 Operator("concatenate", plan_concatenate, arrays, traits=Trait.COPY)
 Operator("pad", plan_pad, arrays, traits=Trait.COPY)

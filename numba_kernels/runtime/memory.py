@@ -10,9 +10,9 @@ from shapes.operands import LINE_BYTES
 
 KEPT_SCRATCH_BYTES = 128 * 2**20
 _KEPT_SCRATCH_BUFFERS = 4
-_REUSED_RESULT_BITS = range(15, 23)
-_KEPT_RESULTS, _KEPT_RESULT_BYTES = 32, 32 * 2**20
-"""For each power of two."""
+_REUSED_RESULT_BITS = range(15, 29)
+_KEPT_RESULTS, _KEPT_RESULT_BYTES = 32, 2**28
+"""For each power of two, and in all."""
 _idle: list[np.ndarray] = []
 
 
@@ -50,6 +50,15 @@ _FREE = _references_when_free()
 _blocks: dict[int, list[_Block]] = {bits: [] for bits in _REUSED_RESULT_BITS}
 
 
+def _trim(newest: int) -> None:
+    """The oldest of the largest blocks go first, and those of the size in use last."""
+    excess = sum(len(blocks) << bits for bits, blocks in _blocks.items()) - _KEPT_RESULT_BYTES
+    for bits in sorted(_blocks, key=lambda bits: (bits == newest, -bits)) if excess > 0 else ():
+        count = min(max(-(-excess >> bits), 0), len(_blocks[bits]))
+        del _blocks[bits][len(_blocks[bits]) - count :]
+        excess -= count << bits
+
+
 def new_result(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Aligned. When sizes keep changing, malloc keeps handing its pages back, and each fault costs 1 us."""
     bits = (prod(shape) * dtype.itemsize - 1).bit_length()
@@ -58,11 +67,12 @@ def new_result(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     for block in blocks:
         # Taking the reference before the count keeps two threads from both finding it free.
         raw = block.raw
-        if sys.getrefcount(raw) == _FREE:
+        if sys.getrefcount(raw) == _FREE and raw.flags.writeable:
             return np.ndarray(shape, dtype, raw, block.offset)
     raw = (block := _Block(2**bits)).raw
     blocks.insert(0, block)
-    del blocks[min(_KEPT_RESULT_BYTES >> bits, _KEPT_RESULTS) :]
+    del blocks[_KEPT_RESULTS:]
+    _trim(bits)
     return np.ndarray(shape, dtype, raw, block.offset)
 
 

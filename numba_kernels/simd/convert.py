@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from numba_kernels.simd.emit import builder, machine
 from numba_kernels.simd.vector import Vector, ir_type, where
-from shapes.dtypes import FLOATS, HALVES, SIGNED
+from shapes.dtypes import FLOATS, HALVES, ITEM_BYTES, SIGNED
 
 
 def _cast(instruction: str, value: Vector, dtype: str) -> Vector:
@@ -54,8 +54,17 @@ def _narrow(value: Vector, dtype: str) -> Vector:
     return _cast("trunc", where(value.is_nan(), 0x7E00, finite) | (bits >> 16 & 0x8000), dtype)
 
 
+def _truncated(value: Vector, dtype: str) -> Vector:
+    """As x86 does it, which is what NumPy gives there. LLVM leaves a value that does not fit undefined."""
+    signed = "int64" if dtype in ("int64", "uint32", "uint64") else "int32"
+    limit = 2.0 ** (8 * ITEM_BYTES[signed] - 1)
+    if dtype == "uint64":
+        value = where(value >= limit, where(value < 2 * limit, value - 2 * limit, 0.0), value)
+    return convert(_cast("fptosi", where(abs(value) < limit, value, -limit), signed), dtype)
+
+
 def convert(value: Vector, dtype: str) -> Vector:
-    """As NumPy's `astype`, for values that fit. Half floats go through float32."""
+    """As NumPy's `astype`. Half floats go through float32."""
     if value.dtype == dtype:
         return value
     if value.dtype in HALVES:
@@ -70,7 +79,7 @@ def convert(value: Vector, dtype: str) -> Vector:
             return _cast("fpext" if dtype == "float64" else "fptrunc", value, dtype)
         return _cast("sitofp" if value.dtype in SIGNED else "uitofp", value, dtype)
     if value.is_real:
-        return _cast("fptosi" if dtype in SIGNED else "fptoui", value, dtype)
+        return _truncated(value, dtype)
     if source.width == destination.width:
         return Vector(value.ir, dtype, value.lanes)
     widen = "sext" if value.dtype in SIGNED else "zext"

@@ -1,19 +1,33 @@
 """What the formulas of the primitives are written with, besides the operators and methods of a vector."""
 
-from numba_kernels.simd.division import modulo as modulo
-from numba_kernels.simd.division import quotient as quotient
-from numba_kernels.simd.division import remainder as remainder
-from numba_kernels.simd.flow import Variable, times
-from numba_kernels.simd.functions import erf as erf
-from numba_kernels.simd.functions import exp as exp
-from numba_kernels.simd.functions import exp_of_nonpositive, normal_tail
-from numba_kernels.simd.functions import tanh as tanh
-from numba_kernels.simd.vector import Vector, at_least, at_most, constant
-from numba_kernels.simd.vector import fma as fma
-from numba_kernels.simd.vector import maximum as maximum
-from numba_kernels.simd.vector import minimum as minimum
-from numba_kernels.simd.vector import where as where
-from shapes.dtypes import ITEM_BYTES
+# ruff: noqa: F401
+
+from numba_kernels.simd.division import floor_divide, gcd, magnitude, modulo, quotient, remainder
+from numba_kernels.simd.exact import bits_of
+from numba_kernels.simd.functions import (
+    cosh,
+    erf,
+    erfc,
+    exp,
+    exp2,
+    exp_of_nonpositive,
+    expm1,
+    normal_tail,
+    sinh,
+    tanh,
+)
+from numba_kernels.simd.logarithms import arccosh, arcsinh, arctanh, cbrt, log, log1p, log2, log10, power
+from numba_kernels.simd.representation import (
+    exponent,
+    hypot,
+    ldexp,
+    left_shift,
+    mantissa,
+    nextafter,
+    right_shift,
+)
+from numba_kernels.simd.trigonometry import arccos, arcsin, arctan, arctan2, cos, sin, tan
+from numba_kernels.simd.vector import Vector, at_least, at_most, fma, maximum, minimum, where
 
 
 def clamp(v: Vector, low: Vector | float, high: Vector | float) -> Vector:
@@ -38,12 +52,7 @@ def tanh_of_softplus(v: Vector) -> Vector:
     return above / (above + where(v < 0, 2.0, decay * decay * 2.0))
 
 
-def power(base: Vector, exponent: Vector) -> Vector:
-    """Integers are exact, by squaring. Their negative powers truncate to 0, but for those of 1 and -1."""
-    if base.is_real:
-        return base.intrinsic("pow", exponent)
-    result, square, bits = Variable(constant(1, base.dtype, base.lanes)), Variable(base), Variable(exponent)
-    for _ in times(8 * ITEM_BYTES[base.dtype]):
-        result.value = where((bits.value & 1).differs(0), result.value * square.value, result.value)
-        square.value, bits.value = square.value * square.value, bits.value >> 1
-    return where((exponent < 0) & base.differs(1) & (base + 1).differs(0), 0, result.value)
+def log_of_sum(a: Vector, b: Vector, unit: float = 1.0) -> Vector:
+    """log(e**a + e**b), with logarithms counted in `unit`s."""
+    gap = -abs(where(a.equals(b), 0.0, a - b))
+    return maximum(a, b) + (log1p(exp(gap)) if unit == 1 else log1p(exp2(gap)) / unit)

@@ -1,9 +1,11 @@
 """Activations: expressions of `X`, and the options that name them. `X` itself stands for none."""
 
+from dataclasses import replace
 from math import inf
 
 from shapes import dtypes, options
-from shapes.elementwise.expression import Call, Expression, Scalar, X, call
+from shapes.elementwise.expression import Block, Call, Expression, Scalar, Step, X, call
+from shapes.elementwise.primitives import PRIMITIVES
 
 NAMED = ("sigmoid", "tanh", "gelu", "gelu_tanh", "silu", "hard_sigmoid", "hard_swish", "mish")
 """The primitives that a user can pass by name."""
@@ -44,7 +46,35 @@ def as_option(activation: Expression) -> object:
             return "leaky_relu", slope
         case Call(name):
             return name
+        case Block(steps):
+            return "formula", tuple(map(_written, steps))
     return None
+
+
+def _written(part: Expression) -> object:
+    match part:
+        case Call(primitive, arguments, dtype):
+            return primitive, dtype, *map(_written, arguments)
+        case Step(position):
+            return "step", position
+    return part.value if isinstance(part, Scalar) else "x"
+
+
+def _read(written: object, steps: int) -> Expression:
+    """`steps` is how many come before it."""
+    match written:
+        case "x":
+            return X
+        case int() | float():
+            return Scalar(written)
+        case ["step", int(position)] if 0 <= position < steps:
+            return Step(position)
+        case [str(primitive), str(dtype), *arguments] if primitive in PRIMITIVES and dtype in (
+            "",
+            *dtypes.ITEM_BYTES,
+        ):
+            return replace(call(primitive, *(_read(own, steps) for own in arguments)), dtype=dtype)
+    raise ValueError(f"activation: {written!r} is no part of a formula.")
 
 
 def _clamp(op: str, low: object, high: object) -> Expression:
@@ -70,9 +100,11 @@ def read_activation(op: str, activation: object) -> Expression:
             if not -inf < slope < inf:
                 raise ValueError(f"{op}: leaky_relu's slope must be finite, not {slope}.")
             return call("leaky", X, slope)
+        case ["formula", [_, *_] as steps]:
+            return Block(tuple(_read(step, number) for number, step in enumerate(steps)))
         case ["clip", low, high]:
             return _clamp(op, low, high)
     raise ValueError(
         f"{op}: unknown activation {activation!r}. Use None, {', '.join(map(repr, (*_CLAMPS, *NAMED)))}, "
-        "('leaky_relu', slope) or ('clip', low, high)."
+        "('leaky_relu', slope), ('clip', low, high) or a function."
     )

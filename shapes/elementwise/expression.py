@@ -3,7 +3,7 @@
 One is the spec of a map's loop, and so the key of its code. Activations and epilogues are expressions too.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from shapes import dtypes
@@ -27,7 +27,7 @@ class Expression:
         seen, pending = {id(self)}, [self]
         while pending:
             yield (part := pending.pop())
-            for argument in part.arguments if isinstance(part, Call) else ():
+            for argument in part.arguments if isinstance(part, Call | Block) else ():
                 if id(argument) not in seen:
                     seen.add(id(argument))
                     pending.append(argument)
@@ -41,6 +41,8 @@ class Expression:
                 new = part
                 if isinstance(part, Call):
                     new = Call(part.primitive, tuple(map(rebuild, part.arguments)), part.dtype)
+                elif isinstance(part, Block):
+                    new = Block(tuple(map(rebuild, part.arguments)))
                 done[id(part)] = change(new)
             return done[id(part)]
 
@@ -118,7 +120,52 @@ class Call(Expression):
         )
 
 
+@dataclass(frozen=True, repr=False)
+class Step(Expression):
+    """The value of an earlier expression in its block."""
+
+    position: int
+
+    def __repr__(self) -> str:
+        return f"t{self.position}"
+
+
+@dataclass(frozen=True, repr=False)
+class Block(Expression):
+    """Expressions in order, of which the last is its value. It is never a part of another.
+
+    As a tree, a formula that uses its values twice could take exponential time to hash or to print.
+    """
+
+    arguments: tuple[Expression, ...]
+
+    def __repr__(self) -> str:
+        return f"{{{'; '.join(f't{i} = {step}' for i, step in enumerate(self.arguments))}}}"
+
+
 X, Y = Source(0), Source(1)
+
+
+def append_steps(steps: list[Expression], expression: Expression, sources: Sequence[Expression]) -> Step:
+    """Adds an expression, or a block's, with these for its sources. Returns its value."""
+    first = len(steps)
+
+    def moved(part: Expression) -> Expression:
+        if isinstance(part, Source):
+            return sources[part.position]
+        return Step(first + part.position) if isinstance(part, Step) else part
+
+    own = expression.rebuilt(moved)
+    steps += own.arguments if isinstance(own, Block) else [own]
+    return Step(len(steps) - 1)
+
+
+def rounded(expression: Expression, dtype: str) -> Expression:
+    """As it would be if it were stored in that type."""
+    is_so = isinstance(expression, Call) and expression.dtype == dtype
+    if is_so and PRIMITIVES[expression.primitive].result != "bool":  # type: ignore[attr-defined]
+        return expression
+    return Call("identity", (expression,), dtype)
 
 
 def call(primitive: str, *arguments: Expression | float) -> Call:

@@ -25,8 +25,9 @@ class Magnifies:
 class Primitive:
     name: str
     formula: Callable[..., object]
-    result: Literal["same", "float", "float64", "bool"] = "same"
-    """Its type: the operands' own; for integers float32, or float64; or that of a test."""
+    result: Literal["same", "float", "float64", "bool", "integer"] = "same"
+    """Its type: the operands' own; for integers float32, or float64; that of a test; or their own,
+    which must not be a float."""
     cycles: float = 0.0
     """Roughly, for one element. 0 if moving the element costs more."""
     is_long: bool = False
@@ -46,7 +47,9 @@ class Primitive:
 
     def dtype_for(self, promoted: str) -> str:
         """The type that it is computed in."""
-        if promoted in dtypes.FLOATS or self.result in ("same", "bool"):
+        if promoted in dtypes.FLOATS and self.result == "integer":
+            raise TypeError(f"{self.name}: it takes integers, not {promoted}.")
+        if promoted in dtypes.FLOATS or self.result in ("same", "bool", "integer"):
             return promoted
         return "float32" if self.result == "float" else "float64"
 
@@ -58,11 +61,17 @@ def _activation(name: str, formula: Callable[..., object], *onnx: str, is_long: 
     )
 
 
+def _long(name: str, cycles: float, *onnx: str) -> Primitive:
+    """The function of one float that has this name in `simd`."""
+    return Primitive(name, lambda simd, x: getattr(simd, name)(x), "float", cycles, is_long=True, onnx=onnx)
+
+
 def _test(name: str, formula: Callable[..., object], *onnx: str) -> Primitive:
     return Primitive(name, formula, "bool", onnx=onnx, magnifies=Magnifies("a comparison"))
 
 
 _ROUNDS = Magnifies("a rounding")
+_LOGARITHM = Magnifies("a logarithm", only_near_zero=True)
 _KEPT: Literal["if its operands are"] = "if its operands are"
 _TWICE_TANH_SCALE = 2 * math.sqrt(2 / math.pi)
 _LARGEST_BFLOAT16 = (2 - 2**-7) * 2.0**127
@@ -80,7 +89,7 @@ _TABLE = (
     ),
     Primitive("maximum", lambda simd, a, b: simd.maximum(a, b), onnx=("Or",), positive=_KEPT),
     Primitive("minimum", lambda simd, a, b: simd.minimum(a, b), onnx=("And",), positive=_KEPT),
-    Primitive("abs", lambda simd, x: abs(x) if x.is_real else simd.where(x < 0, -x, x), onnx=("Abs",)),
+    Primitive("abs", lambda simd, x: simd.magnitude(x), onnx=("Abs",)),
     Primitive("negative", lambda simd, x: -x, onnx=("Neg",)),
     Primitive("floor", lambda simd, x: x.intrinsic("floor"), "float", onnx=("Floor",), magnifies=_ROUNDS),
     Primitive("ceil", lambda simd, x: x.intrinsic("ceil"), "float", onnx=("Ceil",), magnifies=_ROUNDS),
@@ -91,27 +100,61 @@ _TABLE = (
         "sqrt",
         lambda simd, x: x.intrinsic("sqrt"),
         "float",
+        cycles=0.5,
         onnx=("Sqrt",),
         magnifies=Magnifies("a root", only_near_zero=True),
         positive=_KEPT,
     ),
-    Primitive(
-        "log",
-        lambda simd, x: x.intrinsic("log"),
-        "float",
-        cycles=12,
-        onnx=("Log",),
-        magnifies=Magnifies("a logarithm", only_near_zero=True),
-    ),
-    Primitive("sin", lambda simd, x: x.intrinsic("sin"), "float", cycles=12, onnx=("Sin",)),
-    Primitive("cos", lambda simd, x: x.intrinsic("cos"), "float", cycles=12, onnx=("Cos",)),
+    replace(_long("log", 1.5, "Log"), magnifies=_LOGARITHM),
+    *(replace(_long(name, 2), magnifies=_LOGARITHM) for name in ("log2", "log10", "log1p")),
+    _long("sin", 1.5, "Sin"),
+    _long("cos", 1.5, "Cos"),
+    _long("tan", 2, "Tan"),
+    _long("arcsin", 2, "Asin"),
+    _long("arccos", 2, "Acos"),
+    _long("arctan", 2, "Atan"),
+    _long("sinh", 2, "Sinh"),
+    _long("cosh", 2, "Cosh"),
+    _long("arcsinh", 3, "Asinh"),
+    _long("arccosh", 3, "Acosh"),
+    _long("arctanh", 3, "Atanh"),
+    *(_long(name, 1.5) for name in ("exp2", "expm1")),
+    *(_long(name, 4) for name in ("cbrt", "erfc")),
+    Primitive("ndtr", lambda simd, x: simd.erfc(-x, 0.5) * 0.5, "float", cycles=4),
+    Primitive("arctan2", lambda simd, y, x: simd.arctan2(y, x), "float", cycles=2),
+    Primitive("hypot", lambda simd, a, b: simd.hypot(a, b), "float", cycles=2),
+    Primitive("logaddexp", lambda simd, a, b: simd.log_of_sum(a, b), "float", cycles=4),
+    Primitive("logaddexp2", lambda simd, a, b: simd.log_of_sum(a, b, math.log(2)), "float", cycles=4),
     Primitive(
         "power",
         lambda simd, base, exponent: simd.power(base, exponent),
-        cycles=25,
+        cycles=6,
         magnifies=Magnifies("a root or a reciprocal", (0,), only_near_zero=True),
         positive=_KEPT,
     ),
+    Primitive("identity", lambda simd, x: x),
+    Primitive("rint", lambda simd, x: x.intrinsic("rint"), "float", onnx=("Round",), magnifies=_ROUNDS),
+    Primitive("trunc", lambda simd, x: x.intrinsic("trunc"), "float", magnifies=_ROUNDS),
+    Primitive("floor_divide", lambda simd, a, b: simd.floor_divide(a, b), cycles=8, magnifies=_ROUNDS),
+    Primitive(
+        "sign",
+        lambda simd, x: simd.where(x > 0, 1, simd.where(x < 0, -1, simd.magnitude(x))),
+        onnx=("Sign",),
+        magnifies=Magnifies("a comparison"),
+    ),
+    Primitive("copysign", lambda simd, a, b: a.intrinsic("copysign", b), "float"),
+    Primitive("signbit", lambda simd, x: simd.bits_of(x) < 0 if x.is_real else x < 0, "bool"),
+    Primitive("nextafter", lambda simd, a, b: simd.nextafter(a, b), "float"),
+    Primitive("ldexp", lambda simd, x, whole: simd.ldexp(x, whole), "float", cycles=1),
+    Primitive("mantissa", lambda simd, x: simd.mantissa(x), "float"),
+    Primitive("exponent", lambda simd, x: simd.exponent(x), "float"),
+    Primitive("bitwise_and", lambda simd, a, b: a & b, "integer"),
+    Primitive("bitwise_or", lambda simd, a, b: a | b, "integer"),
+    Primitive("bitwise_xor", lambda simd, a, b: a ^ b, "integer"),
+    Primitive("bitwise_count", lambda simd, x: simd.magnitude(x).intrinsic("ctpop"), "integer"),
+    Primitive("left_shift", lambda simd, x, count: simd.left_shift(x, count), "integer"),
+    Primitive("right_shift", lambda simd, x, count: simd.right_shift(x, count), "integer"),
+    Primitive("gcd", lambda simd, a, b: simd.gcd(a, b), "integer", cycles=50),
     _test("equal", lambda simd, a, b: a.equals(b), "Equal"),
     _test("not_equal", lambda simd, a, b: a.differs(b)),
     _test("greater", lambda simd, a, b: a > b, "Greater"),

@@ -1,16 +1,20 @@
 """Shapes and types of the elementwise functions."""
 
+from math import prod
+
 from shapes import dtypes, options
 from shapes.broadcast import broadcast, trailing_axes
 from shapes.elementwise.activation import activated_dtype, read_activation
 from shapes.elementwise.expression import Expression, Source, X, Y, call
-from shapes.elementwise.map import emit_map, emit_zeros
+from shapes.elementwise.map import contiguous, emit_map, emit_zeros
 from shapes.elementwise.primitives import PRIMITIVES
 from shapes.errors import ShapeError
 from shapes.layout.reorder import LAYOUTS, blocked_copy, plain
 from shapes.plan import Draft
 from shapes.target import BLOCK
-from shapes.view import View, storage_shape
+from shapes.view import Shape, View, storage_shape
+
+_LEAST_REUSE = 8
 
 
 def computed_dtype(primitive: str, promoted: str) -> str:
@@ -42,11 +46,11 @@ def emit_clear_spare_lanes(draft: Draft, out: View) -> None:
         emit_zeros(draft, out.restrided((images, height, width, BLOCK - used), strides, start))
 
 
-def plan_map(draft: Draft, *sources: View, expression: Expression, dtype: str) -> None:
+def plan_map(draft: Draft, *sources: View, expression: Expression, dtype: str, shape: Shape = ()) -> None:
     """Any expression, once its operands are aligned and the result's type is known."""
-    shape = broadcast(draft.op, *(view.shape for view in sources))
+    shape = broadcast(draft.op, *(view.shape for view in sources), *[shape] * bool(shape))
     blocked = len(shape) == 4 and any(view.blocked for view in sources)
-    out = draft.result(shape, dtype, blocked=blocked)
+    out, draft.formula = draft.result(shape, dtype, blocked=blocked), expression.typed(dtype)
     if not draft.needs_kernel:
         return
     draft.allow_overwriting(*sources)
@@ -56,6 +60,25 @@ def plan_map(draft: Draft, *sources: View, expression: Expression, dtype: str) -
     if blocked:
         emit_clear_spare_lanes(draft, out)
     draft.choose(f"elementwise.{walk.kernel}", walk.reason)
+
+
+def plan_fused(draft: Draft, *sources: View, expression: Expression, shape: Shape, dtype: str) -> None:
+    """Several nodes of a graph. A small operand that would be staged again and again is copied once."""
+
+    def prepared(view: View) -> View:
+        is_scattered = (
+            not view.blocked and view.rank > 0 and view.shape[-1] > 1 and view.strides[-1] not in (0, 1)
+        )
+        copies = not draft.only_result and is_scattered and view.size * _LEAST_REUSE <= prod(shape)
+        return contiguous(draft, view, view.dtype) if copies else view
+
+    plan_map(draft, *map(prepared, sources), expression=expression, dtype=dtype, shape=shape)
+
+
+def plan_assign(draft: Draft, base: View, *sources: View, to: object, expression: Expression) -> None:
+    """`base`, but for the view of it that `to` gives. A schedule makes a copy and a map of this."""
+    assert draft.only_result
+    draft.result(base.shape, base.dtype)
 
 
 def plan_binary(
@@ -113,3 +136,5 @@ def plan_prelu(draft: Draft, x: View, alpha: View, *, layout: object = "NCHW") -
     slopes = _aligned_slopes(draft.op, x, plain(draft, alpha), layout)
     draft.normalise(layout=layout)
     plan_map(draft, x, slopes, expression=call("leaky", X, Y), dtype=dtypes.floating(x.dtype))
+    # The slopes have been aligned, so it is no formula of the inputs as they broadcast.
+    draft.formula = None

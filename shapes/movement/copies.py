@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from shapes.axes import Span
+from shapes.elementwise.expression import X
 from shapes.elementwise.map import emit_copy
 from shapes.elementwise.rules import emit_clear_spare_lanes
 from shapes.movement import rules
@@ -14,7 +15,7 @@ from shapes.view import View
 
 
 def plan_cast(draft: Draft, x: View, *, dtype: str) -> None:
-    out = draft.result(x.shape, dtype, blocked=x.blocked)
+    out, draft.formula = draft.result(x.shape, dtype, blocked=x.blocked), X
     if draft.needs_kernel and (walk := emit_copy(draft, x.storage(), out.storage())):
         draft.choose(f"elementwise.{walk.kernel}", walk.reason)
 

@@ -38,6 +38,13 @@ def reads_blocks(shape: Shape, reduced: Shape) -> bool:
     return 0 not in shape and (1 not in reduced or shape[1] % BLOCK == 0 or shape[1] < BLOCK)
 
 
+def with_reduced_axes(out: View, shape: Shape, reduced: Shape) -> View:
+    """The result of reducing an array of this shape, with its rank."""
+    strides = iter(stride for size, stride in zip(out.shape, out.strides, strict=True) if size != 1)
+    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
+    return out.restrided(kept, tuple(0 if size == 1 else next(strides) for size in kept))
+
+
 def _plan(draft: Draft, formula: str, x: View, reduced: Shape, shape: Shape, dtype: str) -> None:
     """`shape` is x's, less some or all of the `reduced` axes, which are otherwise 1."""
     count = prod(x.shape[axis] for axis in reduced)
@@ -47,9 +54,7 @@ def _plan(draft: Draft, formula: str, x: View, reduced: Shape, shape: Shape, dty
     out = draft.result(shape, dtype)
     if not draft.needs_kernel:
         return
-    strides = iter(stride for size, stride in zip(out.shape, out.strides, strict=True) if size != 1)
-    kept = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
-    out = out.restrided(kept, tuple(0 if size == 1 else next(strides) for size in kept))
+    out = with_reduced_axes(out, x.shape, reduced)
     if count == 1:
         emit_copy(draft, plain(draft, x), out)
         return draft.choose("copy", "each output has one input")

@@ -58,7 +58,7 @@ class TotalsJob:
 @dataclass(frozen=True)
 class TotalsKind:
     formula: str
-    """One of "sum", "max" and "min"."""
+    """One of "sum", "prod", "max" and "min"."""
     loop: str
     """One of "inner", "outer" and "strided": what the lanes run along."""
     source: str
@@ -119,7 +119,7 @@ def emit_totals(
     tasks = [*kept, column.chunked(columns.chunk)]
     compensated = formula == "sum" and out.dtype == "float64"
     compensated &= of_compensated_parts or _drifts(loop, others, line)
-    group = 1 if of_compensated_parts else _COMPENSATED_GROUP if compensated else _GROUP
+    group = 1 if of_compensated_parts or formula == "prod" else _COMPENSATED_GROUP if compensated else _GROUP
     count = _part_count(turns(tasks), depth * smaller(columns.chunk, column.size))
     # The outermost axis that is long enough, or else the longest.
     sizes = [min(axis.size, count) for axis in (*others, line)]

@@ -58,9 +58,9 @@ def test_the_bits_are_those_of_python(function, in_python):
         )
         with noting(shape=x.shape, n=n):
             expected = function(x, n)
-            assert_same(compiled(x, n), expected)
+            assert_same(np.asarray(compiled(x, n)), expected)
             in_python.clear()
-            assert_same(compiled(x, n), expected)
+            assert_same(np.asarray(compiled(x, n)), expected)
             assert in_python in ([], ["sum"] * ("float64" in function.__code__.co_names))
 
 
@@ -95,7 +95,7 @@ def test_a_loop_over_sizes_stays_in_compiled_code(in_python):
     def turned(rotations, points):
         total = 0.0
         for n in range(len(points) + 1):
-            total += nk.sum(nk.matmul(rotations[:n], points[:n])).item()
+            total += nk.sum(nk.matmul(rotations[:n], points[:n]))
         return total
 
     rotations, points = data.integers(RNG, (400, 3, 3)), data.integers(RNG, (400, 3, 1))
@@ -110,7 +110,7 @@ def test_strides_empty_arrays_zero_d_and_out():
         assert product(read_only(a), a.T, out) is out
         assert_same(out, a @ a.T)
         assert_same(product(a[:, :0], a[:0], None), np.zeros_like(a))
-        assert_same(product(a[0], a[1], None), np.asarray(a[0] @ a[1]))
+        assert product(a[0], a[1], None) == a[0] @ a[1]
         assert_same(product(both := a.copy(), both, both), a @ a)
 
 
@@ -180,7 +180,7 @@ def test_in_prange_and_from_a_users_cache(layer, tmp_path):
         "@numba.njit(parallel=True, cache=True)\n"
         "def each(a, out):\n"
         "    for i in numba.prange(len(out)):\n"
-        "        out[i] = nk.sum(nk.matmul(a[: 20 * i], a)).item()\n"
+        "        out[i] = nk.sum(nk.matmul(a[: 20 * i], a))\n"
     )
     script = f"""
         import sys

@@ -11,10 +11,14 @@ from numba_kernels.graph.passes.exact_zeros import keep_exact_zeros
 from numba_kernels.graph.passes.fold_constants import fold_constants
 from numba_kernels.graph.passes.fuse_attention import fuse_attention
 from numba_kernels.graph.passes.fuse_epilogues import fuse_epilogues
+from numba_kernels.graph.passes.fuse_maps import fuse_maps
 from numba_kernels.graph.passes.gather_rows import gather_rows
 from numba_kernels.graph.passes.layout import keep_blocked
 from numba_kernels.graph.passes.no_ops import drop_no_ops
 from numba_kernels.graph.passes.recognise import recognise_patterns
+from numba_kernels.graph.passes.sink_reshapes import sink_reshapes
+from numba_kernels.graph.passes.strips import run_in_strips
+from numba_kernels.graph.passes.unroll import unroll_short_reductions
 from numba_kernels.graph.planning import verify
 
 Pass = Callable[[Graph], None]
@@ -32,6 +36,10 @@ PASSES: tuple[Pass, ...] = (
     absorb_moves,
     lower_to_bfloat16,
     keep_blocked,
+    unroll_short_reductions,
+    sink_reshapes,
+    fuse_maps,
+    run_in_strips,
 )
 
 

@@ -8,7 +8,13 @@ from numba_kernels.ops.traits import Trait
 from shapes.elementwise.expression import X
 
 # The operand that leaves the other unchanged, and the sides on which it does.
-_NEUTRAL = {"add": (0, (0, 1)), "subtract": (0, (1,)), "multiply": (1, (0, 1)), "divide": (1, (1,))}
+_NEUTRAL = {"add": (-0.0, (0, 1)), "subtract": (0, (1,)), "multiply": (1, (0, 1)), "divide": (1, (1,))}
+
+
+def _is_neutral(array: np.ndarray, neutral: float) -> bool:
+    """Adding 0.0 makes -0.0 positive."""
+    is_signed_so = array.dtype.kind != "f" or np.all(np.signbit(array) == np.signbit(neutral))
+    return bool(np.all(array == neutral) and is_signed_so)
 
 
 def _unchanged_operand(node: Node) -> Value | None:
@@ -24,7 +30,7 @@ def _unchanged_operand(node: Node) -> Value | None:
     if node.op in _NEUTRAL and node.activation == X:
         neutral, sides = _NEUTRAL[node.op]
         for side in sides:
-            if (constant := node.operands[side].constant) and np.all(constant.array == neutral):
+            if (constant := node.operands[side].constant) and _is_neutral(constant.array, neutral):
                 return node.operands[1 - side]
     return None
 

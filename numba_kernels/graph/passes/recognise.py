@@ -14,7 +14,7 @@ from shapes.dtypes import FLOATS
 from shapes.view import Shape
 
 x = Named("x", lambda value: value.type_name in FLOATS)
-constant = Named("constant", lambda value: value.constant)
+other = Named("other")
 eps, axes = Named("eps", lambda value: scalar_of(value) is not None), Named("axes")
 erf, exp, negative, sigmoid, tanh = (
     partial(op, name) for name in ("erf", "exp", "negative", "sigmoid", "tanh")
@@ -66,20 +66,21 @@ def rms_norm(x: Value, axes: Shape, eps: Value) -> Node | None:
 norm = Made(lambda node: node.op in ("layer_norm", "rms_norm"), name="norm")
 
 
-def _with_operand(editor: Editor, norm: Node, position: int, constant: Value) -> Node | None:
-    within = len(constant.shape) <= len(norm.output.shape[norm.options["axis"] :])
-    fits = within and constant.type_name == norm.output.type_name and not any(norm.inputs[position:])
-    return norm.with_input(position, constant) if fits and editor.uses(norm.output) == 1 else None
+def _with_operand(editor: Editor, norm: Node, position: int, other: Value) -> Node | None:
+    within = len(other.shape) <= len(norm.output.shape[norm.options["axis"] :])
+    fits = within and other.type_name == norm.output.type_name and not any(norm.inputs[position:])
+    is_free = editor.uses(norm.output) == 1 and (other.constant or len(other.shape) < len(norm.output.shape))
+    return norm.with_input(position, other) if fits and is_free else None
 
 
-@fuses(norm * constant)
-def norm_weight(editor: Editor, norm: Node, constant: Value) -> Node | None:
-    return _with_operand(editor, norm, 1, constant)
+@fuses(norm * other)
+def norm_weight(editor: Editor, norm: Node, other: Value) -> Node | None:
+    return _with_operand(editor, norm, 1, other)
 
 
-@fuses(norm + constant)
-def norm_bias(editor: Editor, norm: Node, constant: Value) -> Node | None:
-    return _with_operand(editor, norm, 2, constant)
+@fuses(norm + other)
+def norm_bias(editor: Editor, norm: Node, other: Value) -> Node | None:
+    return _with_operand(editor, norm, 2, other)
 
 
 def _convolution(image: Pattern) -> Pattern:

@@ -11,17 +11,22 @@ from numba_kernels.simd.flow import either, repeat, when
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.vector import Vector, at_most, index, where
 from shapes.dtypes import ITEM_BYTES
-from shapes.elementwise.expression import Call, Expression, Number, Slot, Source
+from shapes.elementwise.expression import Block, Call, Expression, Number, Slot, Source, Step
 from shapes.elementwise.loop import LoopKind
 from shapes.elementwise.primitives import PRIMITIVES
 
 LANES = 16
 _ALIGNED_ROW = 256
+_MOST_WIDENED_CYCLES = 2
 Known = dict[Expression, Vector]
 
 
 def evaluate(expression: Expression, known: Known) -> Vector:
     """`known` starts with the sources and the slots. A part that occurs twice is computed once."""
+    if isinstance(expression, Block):
+        for position, step in enumerate(expression.arguments):
+            known[Step(position)] = value = evaluate(step, known)
+        return value
     if expression not in known:
         assert isinstance(expression, Call)
         arguments = (
@@ -31,6 +36,12 @@ def evaluate(expression: Expression, known: Known) -> Vector:
         assert isinstance(value, Vector)
         known[expression] = value
     return known[expression]
+
+
+def _is_narrow(expression: Expression) -> bool:
+    """Otherwise one vector already gives the CPU several chains, and a second would only spill."""
+    calls = (part for part in expression.parts() if isinstance(part, Call))
+    return expression.cycles <= _MOST_WIDENED_CYCLES and all(call.dtype != "float64" for call in calls)
 
 
 @dataclass
@@ -60,7 +71,7 @@ def build(kind: LoopKind) -> Routine:
                 (out + first).store(vector_at(first, count), count)
 
         head = index(0)
-        if kind.expression.is_long and not kind.bypasses_caches:
+        if kind.expression.is_long and _is_narrow(kind.expression) and not kind.bypasses_caches:
             # Several vectors at once keep the CPU busy while each waits for its own chain of instructions.
             wide = 2 * LANES
             head = length - length % wide

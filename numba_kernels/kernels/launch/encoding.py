@@ -13,7 +13,14 @@ from shapes.symbolic.size import Size, fixed
 
 _WORD_MASK = 2**64 - 1
 _WHOLE, _REAL, _RECORD, _BYTES, _POINTER, _TABLE, _CODE = range(7)
-_KINDS: dict[Any, int] = {int: _WHOLE, bool: _WHOLE, float: _REAL, bytes: _BYTES, Pointer: _POINTER}
+_KINDS: dict[Any, int] = {
+    int: _WHOLE,
+    bool: _WHOLE,
+    float: _REAL,
+    bytes: _BYTES,
+    Pointer: _POINTER,
+    object: _POINTER,
+}
 
 
 @cache

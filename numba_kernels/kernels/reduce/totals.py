@@ -9,6 +9,7 @@ from numba_kernels.kernels.launch.share import Tasks
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, codegen, on_stack, routine
 from numba_kernels.simd.convert import convert
+from numba_kernels.simd.exact import two_sum
 from numba_kernels.simd.flow import Variable, either, repeat, when
 from numba_kernels.simd.lanes import first_lanes, fold
 from numba_kernels.simd.pointer import Pointer
@@ -23,6 +24,7 @@ _ERRORS = MOST_COLUMNS + _LANES
 _LONG_LINE = 512
 _COMBINERS: dict[str, Callable[[Vector, Vector], Vector]] = {
     "sum": operator.add,
+    "prod": operator.mul,
     "max": maximum,
     "min": minimum,
 }
@@ -30,14 +32,7 @@ _COMBINERS: dict[str, Callable[[Vector, Vector], Vector]] = {
 
 def neutral(formula: str, dtype: str) -> int | float:
     low, high = extremes(dtype)
-    return {"sum": 0, "max": low, "min": high}[formula]
-
-
-def _two_sum(a: Vector, b: Vector) -> tuple[Vector, Vector]:
-    """Knuth's: the rounded sum, and exactly what the rounding lost."""
-    total = a + b
-    b_part = total - a
-    return total, (a - (total - b_part)) + (b - b_part)
+    return {"sum": 0, "prod": 1, "max": low, "min": high}[formula]
 
 
 def _finite_or_zero(error: Vector) -> Vector:
@@ -48,7 +43,7 @@ def _finite_or_zero(error: Vector) -> Vector:
 def _fold_compensated(total: Vector, error: Vector) -> tuple[Vector, Vector]:
     while total.lanes > 1:
         halves = range(total.lanes // 2), range(total.lanes // 2, total.lanes)
-        total, lost = _two_sum(total.shuffled(halves[0]), total.shuffled(halves[1]))
+        total, lost = two_sum(total.shuffled(halves[0]), total.shuffled(halves[1]))
         error = error.shuffled(halves[0]) + error.shuffled(halves[1]) + lost
     return total[0], error[0]
 
@@ -74,7 +69,7 @@ def build(kind: TotalsKind) -> Routine:
 
         def add(self, value: Vector) -> None:
             if compensated:
-                self.sum.value, lost = _two_sum(self.sum.value, value)
+                self.sum.value, lost = two_sum(self.sum.value, value)
                 self.error.value += lost
             else:
                 self.sum.value = combine(self.sum.value, value)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from numba_kernels.graph.numpy.movement import padded_positions
 from numba_kernels.onnx.converters.constants import filled
 from numba_kernels.onnx.registry import converts
 from numba_kernels.onnx.values import (
@@ -12,19 +13,16 @@ from numba_kernels.onnx.values import (
     apply,
     cast,
     check_table_length,
-    elementwise,
     integers,
     is_known,
     like,
     node_label,
-    positions,
     traced_if_large,
 )
 from numba_kernels.ops import movement
-from numba_kernels.ops.clip import clip
 from shapes import ShapeError
 from shapes.broadcast import broadcast, read_shape
-from shapes.errors import check_size
+from shapes.errors import MAX_BYTES, check_size
 from shapes.integers import ceil_div
 from shapes.options import axis_index, axis_indices
 
@@ -152,7 +150,8 @@ def split(
 
 def _clamped(start: int, end: int, step: int, size: int) -> slice:
     """Unlike Python, ONNX starts a backward slice at 0 rather than before it."""
-    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+    # Exporters write the least int64 for "before the start". Adding a symbolic size to that would fix it.
+    start, end = (-1 if n < -MAX_BYTES else n + size if n < 0 else n for n in (start, end))
     if step > 0:
         return slice(max(start, 0), max(end, 0), step)
     return slice(max(start, 0), end if end >= 0 else None, step)
@@ -194,17 +193,6 @@ def gather(x: Tensor, indices: Tensor, /, *, axis: int = 0) -> Tensor:
 Mode = Literal["constant", "reflect", "edge", "wrap"]
 
 
-def _padded_positions(size: int, before: int, after: int, mode: Mode) -> Tensor:
-    if not size:
-        raise ValueError(f"an empty axis cannot be padded in mode {mode!r}.")
-    at = positions(before + size + after, "int64", before, size) - before
-    if mode == "edge" or size == 1:
-        return clip(at, 0, size - 1)
-    period = size if mode == "wrap" else 2 * size - 2
-    at = elementwise("modulo", at, positions(1, "int64", period) + period)
-    return at if mode == "wrap" else elementwise("minimum", at, period - at)
-
-
 @converts("Pad", since=11, fixed=(1, 3))
 def pad(
     x: Tensor, pads: Tensor, value: Tensor = None, axes: Tensor = None, /, *, mode: Mode = "constant"
@@ -233,7 +221,7 @@ def pad(
     for axis, width in enumerate(widths):
         if any(width):
             check_table_length(x.shape[axis] + sum(width))
-            x = gather(x, _padded_positions(x.shape[axis], *width, mode), axis=axis)
+            x = gather(x, padded_positions(x.shape[axis], *width, mode), axis=axis)
     return x
 
 

@@ -1,0 +1,170 @@
+"""Finds maps and reductions that can run a strip at a time, so that what is between them is never stored."""
+
+from dataclasses import dataclass, field
+from math import prod
+
+from numba_kernels.graph.ir import Graph, Node, Value
+from numba_kernels.graph.planning import call
+from numba_kernels.graph.rewrite import Editor, rewrite
+from numba_kernels.ops.traits import Trait
+from shapes.operands import MOST_OPERANDS
+from shapes.reduce.strips import PARTIAL_SHARE, Member, row_bytes
+from shapes.view import Shape, long_axes
+
+_MOST_NODES = 24
+_LONGEST_ROW_BYTES = 2**20
+_FEWEST_LONG_ROWS = 16
+_MOST_SHORT_PARTIALS = 4096
+_TOTALS = ("sum", "mean", "prod", "max", "min")
+_POSITIONS = ("argmax", "argmin")
+_NORMS = ("layer_norm", "rms_norm")
+_SOFTMAXES = ("softmax", "log_softmax")
+Axes = list[int | None]
+
+
+def _reduced(node: Node) -> Shape:
+    """The axes of its first operand along which it combines elements."""
+    if node.op in _NORMS:
+        return tuple(range(node.options["axis"], len(node.output.shape)))
+    if node.op in _TOTALS:
+        return node.options["axis"]
+    return (node.options["axis"],) if node.op in _POSITIONS + _SOFTMAXES else ()
+
+
+def _is_map(node: Node) -> bool:
+    return node.has(Trait.ELEMENTWISE) and node.op != "prelu"
+
+
+def _cut_axes(node: Node, axis: int) -> Axes | None:
+    """The axis of each operand that goes with this one of the result. None if it cannot be cut there."""
+    values, shape = node.operands, node.output.shape
+    if any(value.blocked or 0 in value.shape for value in (*values, node.output)):
+        return None
+    if _is_map(node) or (node.op in _NORMS + _SOFTMAXES and axis not in _reduced(node)):
+        aligned = ((value, axis - len(shape) + len(value.shape)) for value in values)
+        return [own if own >= 0 and value.shape[own] != 1 else None for value, own in aligned]
+    if node.op not in ("reshape", *_TOTALS, *_POSITIONS):
+        return None
+    ours, theirs = (
+        long_axes(shape),
+        [own for own in long_axes(values[0].shape) if own not in _reduced(node)],
+    )
+    is_alike = (
+        [shape[own] for own in ours] == [values[0].shape[own] for own in theirs]
+        if len(ours) == len(theirs)
+        else False
+    )
+    return [theirs[ours.index(axis)]] if is_alike else None
+
+
+@dataclass
+class _Region:
+    nodes: list[Node]
+    """The last comes first."""
+    axes: dict[Value, int | None]
+    """Of each of their results."""
+    reads: dict[Node, Axes] = field(default_factory=dict)
+
+    def members(self) -> tuple[tuple[Member, ...], list[tuple[Value, int | None]]]:
+        """And the sources. One that is read in two ways comes twice."""
+        nodes = self.nodes[::-1]
+        uses = {node: list(zip(node.operands, self.reads[node], strict=True)) for node in nodes}
+        sources = list(dict.fromkeys(use for own in uses.values() for use in own if use[0] not in self.axes))
+        numbers = {
+            use: i for i, use in enumerate((*sources, *((n.output, self.axes[n.output]) for n in nodes)))
+        }
+        members = []
+        for node in nodes:
+            own, operator, value = iter(uses[node]), node.operator, node.output
+            inputs = tuple(numbers[next(own)] if given else None for given in node.inputs)
+            options = tuple({**operator.fixed, **node.options}.items()) if operator else ()
+            planner = operator.planner if operator else None
+            members.append(
+                Member(node.op, planner, inputs, options, value.shape, value.type_name, self.axes[value])
+            )
+        return tuple(members), sources
+
+    @property
+    def saves_a_pass(self) -> bool:
+        """Whether it has a reduction, and another node of as many axes as that reads."""
+        for reduction in (node for node in self.nodes if node.op in _TOTALS + _POSITIONS):
+            others = (node for node in self.nodes if node.operator and node is not reduction)
+            rank = len(long_axes(reduction.operands[0].shape))
+            if any(len(long_axes(node.output.shape)) >= rank for node in others):
+                return True
+        return False
+
+
+class _Finder:
+    def __init__(self, graph: Graph) -> None:
+        self._producers, self._consumers = graph.producers(), graph.consumers()
+        self._order = {node: position for position, node in enumerate(graph.nodes)}
+
+    def _grown(self, root: Node, axis: int | None, reads: Axes) -> _Region:
+        """A node joins if only the region reads its result, and always along the same axis."""
+        region, seen = _Region([root], {root.output: axis}, {root: reads}), {root}
+        while len(region.nodes) < _MOST_NODES:
+            operands = {value for node in region.nodes for value in node.operands}
+            waiting = {self._producers[value] for value in operands if value in self._producers} - seen
+            if not waiting:
+                break
+            seen.add(node := max(waiting, key=self._order.__getitem__))
+            users = self._consumers[node.output]
+            if len(node.outputs) > 1 or not all(user in region.reads for user in users):
+                continue
+            pairs = (
+                pair for user in users if user for pair in zip(user.operands, region.reads[user], strict=True)
+            )
+            (axis, *others), count = (
+                {own for value, own in pairs if value is node.output},
+                len(region.members()[1]),
+            )
+            is_roomy = count + len(node.operands) <= MOST_OPERANDS - 2
+            if axis is not None and not others and is_roomy and (own := _cut_axes(node, axis)):
+                region.nodes.append(node)
+                region.axes[node.output], region.reads[node] = axis, own
+        return region
+
+    def _candidates(self, root: Node) -> list[tuple[int, int | None, Axes]]:
+        """The length, the result's axis and the operands' axes of each way to cut it, outermost first."""
+        found: list[tuple[int, int, int | None, Axes]] = []
+        for axis in long_axes(root.output.shape):
+            if reads := _cut_axes(root, axis):
+                found.append(
+                    ((reads[0] or 0) if root.op in _TOTALS else axis, root.output.shape[axis], axis, reads)
+                )
+        if root.op in _TOTALS and not (x := root.operands[0]).blocked and 0 not in x.shape:
+            size = prod(root.output.shape)
+            for axis in set(_reduced(root)).intersection(long_axes(x.shape)):
+                if size <= _MOST_SHORT_PARTIALS or size * PARTIAL_SHARE * x.shape[axis] <= prod(x.shape):
+                    found.append((axis, x.shape[axis], None, [axis]))
+        return [own[1:] for own in sorted(found, key=lambda own: own[0])]
+
+    def region_of(self, root: Node) -> _Region | None:
+        fallback = None
+        for length, axis, reads in self._candidates(root) if root.operator and root.operands else ():
+            if (region := self._grown(root, axis, reads)).saves_a_pass:
+                if row_bytes(region.members()[0]) <= _LONGEST_ROW_BYTES:
+                    return region
+                fallback = fallback or (region if length >= _FEWEST_LONG_ROWS else None)
+        return fallback
+
+
+def run_in_strips(graph: Graph) -> None:
+    if not any(node.op in _TOTALS + _POSITIONS for node in graph.nodes):
+        return
+    finder, regions, taken = _Finder(graph), {}, set[Node]()
+    for node in reversed(graph.nodes):
+        if node not in taken and (region := finder.region_of(node)):
+            regions[node.output] = region
+            taken.update(region.nodes)
+
+    def join(editor: Editor, root: Node) -> Node | None:
+        if not (root.outputs and (region := regions.pop(root.output, None))):
+            return None
+        members, sources = region.members()
+        return call(
+            "strips", *(own for own, _ in sources), members=members, axes=tuple(own for _, own in sources)
+        )
+
+    rewrite(graph, join)

@@ -1,0 +1,197 @@
+"""Runs maps and reductions together, a strip of one axis at a time, so that their results stay in cache."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from shapes.axes import Split
+from shapes.dtypes import ITEM_BYTES
+from shapes.integers import ceil_div, even_chunk, larger, last_chunk, round_up, smaller
+from shapes.movement.strided import reshaped
+from shapes.operands import LINE_BYTES, WORKER, Inputs, Operands, Result, Scratch, WorkerScratch
+from shapes.plan import FIRST_INPUT, RESULT, SCRATCH, Draft, Spec, make_plan, spec
+from shapes.reduce.rules import with_reduced_axes
+from shapes.reduce.totals import accumulator, emit_totals
+from shapes.target import BLOCK
+from shapes.view import Shape, View
+
+_STRIP_BYTES = 2**16
+PARTIAL_SHARE = 16
+"""A strip has at least so many elements for each partial result that it stores."""
+_ABSENT, _OUT, _OWN, _SOURCES = range(-1, 3)
+"""The places of `StripsOperands`."""
+
+
+@dataclass(frozen=True, repr=False)
+class Member:
+    """A call, on the sources and the results of earlier members, which are numbered in that order."""
+
+    op: str
+    planner: Callable[..., None] | None
+    """None for a reshape."""
+    inputs: tuple[int | None, ...]
+    options: tuple[tuple[str, Any], ...]
+    shape: Shape
+    dtype: str
+    axis: int | None
+    """The one that is cut. None in the last, if that reduces it."""
+
+    def __repr__(self) -> str:
+        formula = dict(self.options).get("expression", "")
+        return f"{self.op}{formula}({', '.join(f'#{i}' for i in self.inputs if i is not None)})"
+
+
+@dataclass(frozen=True)
+class StripsOperands(Operands):
+    out: Result
+    own: Scratch
+    sources: Inputs
+
+
+@dataclass(frozen=True)
+class StripPlace:
+    operand: int = _ABSENT
+    offset_bytes: int = 0
+    item_bytes: int = 0
+    strip_bytes: int = 0
+    """How far it moves from one strip to the next."""
+
+
+@dataclass(frozen=True)
+class StripPhase:
+    body: Spec
+    job: object
+    places: tuple[StripPlace, ...]
+    tasks: int
+
+
+@dataclass(frozen=True)
+class StripsJob:
+    """A task is a strip. The last may be shorter, so it has phases of its own."""
+
+    strips: int
+    whole: tuple[StripPhase, ...]
+    last: tuple[StripPhase, ...]
+
+
+def _cut(shape: Shape, axis: int | None, rows: int) -> Shape:
+    return shape if axis is None else (*shape[:axis], rows, *shape[axis + 1 :])
+
+
+def row_bytes(members: Sequence[Member]) -> int:
+    """Of all the results, for one position along the axis."""
+    own = (member for member in members if member.planner and member.axis is not None)
+    return sum(prod(_cut(member.shape, member.axis, 1)) * ITEM_BYTES[member.dtype] for member in own)
+
+
+def _plan_partial(draft: Draft, x: View, *, formula: str) -> None:
+    assert draft.out
+    emit_totals(draft, formula, x, draft.result(draft.out.shape, draft.out.dtype))
+    draft.choose("reduce", "of one strip")
+
+
+class _Strip:
+    """The phases for a strip of some length. A view's `buffer` is here its place among the operands."""
+
+    def __init__(self, draft: Draft, steps: dict[int, int]) -> None:
+        self._draft, self._steps = draft, steps
+        self.own_bytes = self.cycles = 0
+
+    def _reserve(self, count: int) -> int:
+        start, self.own_bytes = self.own_bytes, self.own_bytes + round_up(count, LINE_BYTES)
+        return start
+
+    def phases(
+        self, members: Sequence[Member], sources: list[View], out: View, rows: int
+    ) -> Iterator[StripPhase]:
+        views, target = list(sources), replace(self._draft.target, cores=1)
+        for member in members:
+            inputs = [None if i is None else views[i] for i in member.inputs]
+            result = View.dense(_cut(member.shape, member.axis, rows), member.dtype)
+            if not member.planner:
+                views.append(reshaped(inputs[0], result.shape))  # type: ignore[arg-type]
+                continue
+            is_last = member is members[-1]
+            views.append(out if is_last else result.placed(_OWN, self._reserve(result.extent_bytes()[1])))
+            options = dict(member.options) | ({"shape": result.shape} if member.op == "map" else {})
+            program = make_plan(member.op, member.planner, target, *inputs, out=views[-1], **options).program
+            starts = {SCRATCH: (_OWN, self._reserve(program.scratch_bytes)), RESULT: (views[-1].buffer, 0)}
+            starts |= {FIRST_INPUT + i: (view.buffer, 0) for i, view in enumerate(inputs) if view}
+            for phase in program.phases:
+                starts[WORKER], self.cycles = (
+                    (_OWN, self._reserve(phase.worker_bytes)),
+                    self.cycles + phase.cycles,
+                )
+                places = (
+                    self._place(view, *starts[view.buffer]) if view else StripPlace()
+                    for view in phase.operands
+                )
+                yield StripPhase(phase.body, phase.job, tuple(places), phase.tasks)
+
+    def _place(self, view: View, operand: int, start: int) -> StripPlace:
+        return StripPlace(operand, start + view.offset_bytes, view.item_bytes, self._steps.get(operand, 0))
+
+
+def _strips(members: Sequence[Member], length: int, least: int) -> Split:
+    most = larger(_STRIP_BYTES // row_bytes(members), least)
+    is_inner = any(member.axis == len(member.shape) - 1 for member in members if len(member.shape) > 1)
+    unit = BLOCK if is_inner or most >= 4 * BLOCK else 1
+    return Split(length, smaller(even_chunk(length, most, unit), length))
+
+
+def plan_strips(
+    draft: Draft, *sources: View, members: tuple[Member, ...], axes: tuple[int | None, ...]
+) -> None:
+    """`axes` has the one that is cut of each source, or None if every strip reads all of it."""
+    *earlier, last = members
+    out = destination = draft.result(last.shape, last.dtype)
+    if not draft.needs_kernel:
+        return
+    first = next(member for member in members if member.axis is not None)
+    length, out_axis, least = first.shape[first.axis or 0], last.axis, 1
+    if last.axis is None:
+        x, options = members[(last.inputs[0] or 0) - len(sources)], dict(last.options)
+        final, formula = (
+            with_reduced_axes(out, x.shape, options["axis"]),
+            options["formula"].replace("mean", "sum"),
+        )
+        least, out_axis = ceil_div(PARTIAL_SHARE * out.size, prod(_cut(x.shape, x.axis, 1))), x.axis
+    strips = _strips(members, length, least)
+    if last.axis is None:
+        destination = draft.temporary(
+            _cut(final.shape, out_axis, strips.parts), accumulator(formula, out.dtype)
+        )
+        members = *earlier, replace(last, planner=_plan_partial, options=(("formula", formula),))
+
+    outer = {_OUT: (destination, out_axis)} | dict(enumerate(zip(sources, axes, strict=True), _SOURCES))
+    steps = {
+        i: view.strides[axis] * view.item_bytes * strips.chunk
+        for i, (view, axis) in outer.items()
+        if axis is not None
+    }
+    if last.axis is None:
+        steps[_OUT] //= strips.chunk
+
+    def strip_of(rows: int) -> tuple[_Strip, tuple[StripPhase, ...]]:
+        result, *inputs = (
+            View(
+                _cut(view.shape, axis, 1 if i == _OUT and last.axis is None else rows),
+                view.strides,
+                view.dtype,
+                buffer=i,
+            )
+            for i, (view, axis) in outer.items()
+        )
+        return (strip := _Strip(draft, steps)), tuple(strip.phases(members, inputs, result, rows))
+
+    end, last_phases = strip_of(last_chunk(length, strips.chunk))
+    whole, phases = strip_of(strips.chunk) if strips.parts > 1 else (end, ())
+    own = WorkerScratch().array(larger(whole.own_bytes, end.own_bytes), "uint8")
+    job, operands = StripsJob(strips.parts, phases, last_phases), StripsOperands(destination, own, sources)
+    draft.run(spec("reduce.strips"), job, operands, tasks=strips.parts, cycles=whole.cycles * strips.parts)
+    if last.axis is None:
+        divisor = prod(x.shape) // out.size if options["formula"] == "mean" else 1
+        emit_totals(draft, formula, destination, final, divisor)
+    names = ", ".join(member.op for member in members if member.planner)
+    draft.choose("reduce.strips", f"{names} run together on {strips.chunk} of {length} rows at a time")
