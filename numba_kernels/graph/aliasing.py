@@ -117,7 +117,7 @@ class Place:
         for write in self.memory.writes[self.writes_seen :]:
             if not all(reshape.is_sure for reshape in set(write.doubts) ^ set(self.doubts)):
                 message = (
-                    f"{op}: `{write.symbol}` at {write.line} wrote to an array or to a reshape of it. That "
+                    f"{op}: {write.symbol} at {write.line} wrote to an array or to a reshape of it. That "
                     "is a view or a copy by its memory order, which a graph does not follow. "
                     "Reshape a .copy()."
                 )

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.graph.nesting import Nest, flattened
-from numba_kernels.graph.recording import Given
+from numba_kernels.graph.recording import Given, strides_of
 from numba_kernels.graph.segments import fits_a_tape, sorted_out
 from numba_kernels.graph.traced import Traced
 from numba_kernels.graph.tracer import Ending, Fixed
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
+from numba_kernels.ops.out import may_overlap_itself
 from numba_kernels.ops.targets import current_target
 from shapes.symbolic.operations import LIMIT
 from shapes.symbolic.size import fixed
@@ -26,6 +27,14 @@ def _is_data(held: Any) -> bool:
     while isinstance(held, list | tuple) and held:
         held = held[0]
     return isinstance(held, int | float | list)
+
+
+def _is_read_in_place(array: np.ndarray) -> bool:
+    """Others are scattered along their rows, so that one copy costs less than each use would."""
+    has_rows = array.ndim < 2 or array.strides[-1] in (0, array.itemsize)
+    return has_rows and not (
+        array.flags.writeable and may_overlap_itself(array.shape, array.strides, array.itemsize)
+    )
 
 
 def taken_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
@@ -55,13 +64,17 @@ def taken_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
             clean = argument
             if kind is not Blocked:
                 array: Any = intake.as_array("compile", f"argument {len(arguments)}", argument)
-                clean = np.asarray(array, order="C")
+                clean = (
+                    array
+                    if array.flags.c_contiguous or _is_read_in_place(array)
+                    else np.asarray(array, order="C")
+                )
             inputs.append(clean)
             originals.append(argument)
             # `+=` writes to a 0-D array, but not to a NumPy scalar, so the trace must tell them apart.
             argument = argument if isinstance(argument, np.generic) else clean
-            key.append((type(argument), len(clean.shape), clean.dtype))
-            numbers += clean.shape
+            key.append((type(argument), len(clean.shape), clean.dtype, bool(strides := strides_of(clean))))
+            numbers += clean.shape + strides
         arguments.append(argument)
     if max(numbers, default=0) >= LIMIT:
         huge, numbers = sorted_out(numbers)

@@ -130,7 +130,7 @@ class Compiled(Generic[_Result]):
         shortcut = (id(current_target()), *forms) if len(forms) == len(args) and not kwargs else None
         if found := self._shortcuts.get(shortcut):
             ending, results = found[0].ending, found[1](args)
-            return results[0] if ending.leaves == (False,) and not ending.nest else ending.returned(results)
+            return results[0] if results and not ending.nest else ending.returned(results)
         given = self._given(args, kwargs)
         if given.tracer:
             return given.tracer.record_nested(Source(self._function).rebound(), args, kwargs, self._algorithm)

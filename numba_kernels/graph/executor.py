@@ -43,7 +43,7 @@ class Linked:
     """They keep alive what the step points to: the constants, and the wiring's tables."""
 
     def buffers_for(self, inputs: Sequence[np.ndarray | Blocked]) -> list[np.ndarray]:
-        """All but the scratch. The inputs must have the graph's shapes and types, and be contiguous."""
+        """All but the scratch. The inputs must have the graph's shapes and types, and strides."""
         results = [new_result(shape, dtype) for shape, dtype, _ in self.results]
         return [*results, *[x._data if type(x) is Blocked else x for x in inputs]]  # type: ignore[list-item]
 

@@ -27,6 +27,8 @@ class Value:
     type_name: str
     blocked: bool = False
     constant: Weights | None = None
+    strides: Shape | None = None
+    """Of an input that is not contiguous. Only the schedule minds."""
 
     @classmethod
     def of(cls, data: Weights | np.ndarray) -> "Value":

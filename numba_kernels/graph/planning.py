@@ -125,7 +125,7 @@ def make_node(op: str, operator: Operator | None, inputs: Sequence[Value | None]
 
 def call(op: str, *inputs: Value | None, **options: object) -> Node:
     """Of an entry in the operator table."""
-    return make_node(op, OPERATORS[op], inputs, **options)
+    return make_node(OPERATORS[op].name, OPERATORS[op], inputs, **options)
 
 
 def move_node(op: str, value: Value, to: object) -> Node:

@@ -8,8 +8,11 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.ir import Graph
+from numba_kernels.graph.recording import strides_of
 from numba_kernels.runtime.host import cpu_name
 from numba_kernels.runtime.memory import aligned_bytes
 
@@ -74,11 +77,23 @@ def profile(parts: Sequence[tuple[Graph, Sequence[Any]]]) -> Profile:
     return Profile(tuple(row for graph, inputs in parts for row in _rows(graph, inputs)), cpu_name())
 
 
+def _twin(array: Any) -> Any:
+    """A copy with the same strides, for the graph to write to."""
+    if not strides_of(array):
+        return deepcopy(array)
+    low, high = np.lib.array_utils.byte_bounds(array)
+    twin = np.ndarray(
+        array.shape, array.dtype, np.empty(high - low, np.uint8), array.ctypes.data - low, array.strides
+    )
+    twin[...] = array
+    return twin
+
+
 def _rows(graph: Graph, inputs: Sequence[Any]) -> Iterator[Row]:
     executable = Executable(graph)
     calls, linked = executable.schedule.calls, executable.linked_calls()
     scratch = aligned_bytes(max((own.step.scratch_bytes for own in linked), default=0))
-    inputs = [deepcopy(x) if i in graph.updated else x for i, x in enumerate(inputs)]
+    inputs = [_twin(x) if i in graph.updated else x for i, x in enumerate(inputs)]
     arrays = linked[0].buffers_for(inputs) if linked else []
     samples: list[list[float]] = [[] for _ in linked]
     for _ in range(_RUNS):

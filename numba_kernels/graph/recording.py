@@ -12,6 +12,7 @@ from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.nesting import Nest, rebuilt
 from numba_kernels.graph.passes import Pass, optimise
 from numba_kernels.graph.planning import remembering_checks
+from numba_kernels.graph.protocol import FORMS
 from numba_kernels.graph.rebinding import Source
 from numba_kernels.graph.segments import Numbers, fits_a_tape, sorted_out
 from numba_kernels.graph.tracer import Algorithm, Argument, Constants, Ending, Tracer
@@ -34,7 +35,7 @@ class Given(NamedTuple):
     inputs: list[Any]
     """The arrays among them."""
     numbers: Numbers
-    """The sizes of those, and the floats, in the order of the arguments."""
+    """The sizes and any strides of those, and the floats, in the order of the arguments."""
     originals: list[Any]
     """What the caller gave for each of the inputs, which may be a copy."""
     tracer: Any = None
@@ -62,6 +63,12 @@ class Recipe:
     free_axes: FreeAxes | None
 
 
+def strides_of(array: Any) -> tuple[int, ...]:
+    """In elements. None are given if it is contiguous."""
+    is_strided = type(array) is np.ndarray and not array.flags.c_contiguous
+    return tuple(stride // array.itemsize for stride in array.strides) if is_strided else ()
+
+
 class _Recording:
     def __init__(
         self, recipe: Recipe, given: Given, function: Callable[..., Any], *, general: bool, runnable: bool
@@ -73,6 +80,8 @@ class _Recording:
         self._recipe, self._general, self._scope = recipe, general, Scope()
         self._key, self._inputs, self._numbers = given.key, given.inputs, given.numbers
         self.parts: list[Part] = []
+        # A model's converters use NumPy on sizes, and need plain results.
+        self._scope.on_ufunc = FORMS["ufunc"] if recipe.free_axes is None else None
         try:
             with remembering_checks():
                 arguments = list(map(self._symbolic, range(len(given.arguments)), given.arguments))
@@ -81,7 +90,7 @@ class _Recording:
                 )
                 self._finish(*last, runnable)
         finally:
-            self._scope.is_open = False
+            self._scope.is_open, self._scope.on_ufunc = False, None
 
     def _symbolic(self, position: int, argument: Any) -> Any:
         if type(argument) is float and fits_a_tape(argument):
@@ -93,9 +102,9 @@ class _Recording:
             None if declared is None else declared[position] if position < len(declared) else [False] * rank
         )
         sizes = zip(argument.shape, free or [True] * rank, strict=True)
-        return Argument.like(
-            argument, tuple(self._input(n, self._scope.extent, varies) for n, varies in sizes)
-        )
+        shape = tuple(self._input(n, self._scope.extent, varies) for n, varies in sizes)
+        strides = tuple(self._input(stride, self._scope.number) for stride in strides_of(argument))
+        return Argument.like(argument, shape, strides or None)
 
     def _input(self, value: Any, new: Callable[[Any, bool], Any], varies: bool = True) -> Any:
         """A value that no tape can hold is in the key, and 0 stands for it."""

@@ -63,13 +63,15 @@ class Schedule:
         self._consumers = graph.consumers()
         self._views: dict[Value, View] = {}
         for position, value in enumerate(graph.inputs):
-            self._define(
-                value, self._new_buffer(value.view, is_input=True, is_updated=position in graph.updated)
-            )
+            view = value.view.restrided(value.shape, value.strides) if value.strides else value.view
+            self._define(value, self._new_buffer(view, is_input=True, is_updated=position in graph.updated))
         count = len(graph.outputs) - len(graph.updated)
         updates = list(zip(graph.updated, graph.outputs[count:], strict=True))
         self._homes = {value: self.buffers[position] for position, value in updates}
         """The input that each of these values must end up in."""
+        for node in reversed(graph.nodes):
+            if node.op == "assign" and node.output in self._homes:
+                self._homes.setdefault(node.operands[0], self._homes[node.output])
         for node in graph.nodes:
             if node.op == "assign":
                 self._add_assignment(node)
@@ -159,8 +161,10 @@ class Schedule:
             None, (self._homes.get(node.output), *(own for own in spent if not own.is_input))
         ):
             place = node.output.view.placed(buffer.view.buffer)
+            if buffer.is_input and buffer.view != place:
+                continue
             there = [i for i, view in enumerate(call.inputs) if view and view.buffer == place.buffer]
-            if len(there) > 1 or not self._is_spent(node, buffer) or (there and node.moves_out):
+            if len(there) > 1 or (there and node.moves_out) or not self._is_spent(node, buffer):
                 continue
             if not there and buffer.is_updated:
                 return place, None
@@ -184,7 +188,8 @@ class Schedule:
         """In place, if the old value is not needed again."""
         base, *sources = map(self._view, node.operands)
         buffer = self.buffers[base.buffer]
-        if not (base == node.output.view.placed(base.buffer) and self._is_spent(node, buffer)):
+        is_dense = base == node.output.view.placed(base.buffer)
+        if not (is_dense and self._is_spent(node, buffer) and (not buffer.is_input or base == buffer.view)):
             base = self._copy(node, base)
         self._define(node.output, part := base)
         for move in node.options["to"]:

@@ -151,7 +151,7 @@ class Traced(Deferred, NDArrayOperatorsMixin):
         is_square = type(exponent) is int and exponent == 2 and not self.is_scalar
         return np.square(self) if is_square else np.power(self, exponent)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return FORMS["ufunc"](ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], options: Any) -> Any:

@@ -84,8 +84,8 @@ class Ending(NamedTuple):
 
     nest: Nest | None = None
     """The containers that the function returns."""
-    leaves: tuple[bool | Plain, ...] = ()
-    """For each that is an output of the graph, whether it is a NumPy scalar."""
+    leaves: tuple[Plain | None, ...] = ()
+    """None for each that is an output of the graph."""
     fault_if_strided: str | None = None
     """Why the graph holds only for C-contiguous arguments, if that is so."""
     carried: tuple[int, ...] | None = None
@@ -95,11 +95,7 @@ class Ending(NamedTuple):
 
     def returned(self, outputs: Sequence[Any]) -> Any:
         arrays = iter(outputs)
-        leaves = (
-            next(arrays) if own is False else next(arrays)[()] if own is True else own.value
-            for own in self.leaves
-        )
-        return rebuilt(self.nest, leaves)
+        return rebuilt(self.nest, (next(arrays) if own is None else own.value for own in self.leaves))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +106,13 @@ class Argument:
     is_scalar: bool = False
 
     @classmethod
-    def like(cls, array: np.ndarray | np.generic | Blocked, shape: Shape) -> "Argument":
+    def like(
+        cls, array: np.ndarray | np.generic | Blocked, shape: Shape, strides: Shape | None = None
+    ) -> "Argument":
         dtype = intake.type_name("compile", "an argument", array.dtype)
-        return cls(Value(shape, dtype, isinstance(array, Blocked)), isinstance(array, np.generic))
+        return cls(
+            Value(shape, dtype, isinstance(array, Blocked), strides=strides), isinstance(array, np.generic)
+        )
 
 
 Reader = Callable[[Graph, Ending], list[Any]]
@@ -367,17 +367,17 @@ class Tracer:
         stand_in.is_scalar = argument.is_scalar
         return stand_in
 
-    def _add_result(self, result: Any) -> bool | Plain:
+    def _add_result(self, result: Any) -> Plain | None:
         if not isinstance(result, Traced | Blocked | np.ndarray | np.generic):
             if not (result is None or isinstance(result, int | float | str)):
                 raise TypeError(
                     f"compile: fn must return arrays, which may be nested, not {type(result).__name__}."
                 )
             return Plain(fixed(result))
-        value, is_traced = self.value_of("compile", result), isinstance(result, Traced)
-        blocked = result.blocked if is_traced else isinstance(result, Blocked)  # type: ignore[union-attr]
+        value = self.value_of("compile", result)
+        blocked = result.blocked if isinstance(result, Traced) else isinstance(result, Blocked)
         self.graph.outputs.append(self.add(reorder_node(value)) if blocked else value)
-        return result.is_scalar if is_traced else isinstance(result, np.generic)  # type: ignore[union-attr]
+        return None
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Graph, Ending]:
         """The last segment. Any before it have gone to the `reader`."""

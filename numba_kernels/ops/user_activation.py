@@ -19,7 +19,7 @@ _known: OrderedDict[Hashable, Any] = OrderedDict()
 def _token(held: Any) -> Hashable:
     """What stands for something that a function reads, or None if that could change unseen."""
     if type(held) in (bool, int, float, type(None)) or isinstance(held, np.number):
-        return type(held), repr(held)
+        return repr(held)
     home = held.__name__ if isinstance(held, ModuleType) else getattr(held, "__module__", None) or ""
     is_function = isinstance(held, ModuleType | FunctionType) and home.partition(".")[0] in _UNCHANGING
     return held if is_function or isinstance(held, np.ufunc) else None

@@ -15,8 +15,19 @@ _SERIES_TERMS = 28
 
 @cache
 def coefficients(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    fit = Chebyshev.interpolate(np.vectorize(function), degree, domain=(low, high))
-    return list(map(float, fit.convert(kind=Polynomial).coef))
+    """Interpolated at Chebyshev points. A second fit makes up for the rounding in the first."""
+
+    def fit(wanted: Callable[[float], float]) -> list[float]:
+        found = Chebyshev.interpolate(np.vectorize(wanted), degree, domain=(low, high))
+        return list(map(float, found.convert(kind=Polynomial).coef))
+
+    def missed(x: float) -> float:
+        return float(
+            Fraction(function(x)) - sum(Fraction(own) * Fraction(x) ** k for k, own in enumerate(rough))
+        )
+
+    rough = fit(function)
+    return [own + more for own, more in zip_longest(rough, fit(missed), fillvalue=0.0)]
 
 
 def polynomial(x: Vector, factors: Sequence[float]) -> Vector:
@@ -41,7 +52,7 @@ def _economised(term: Callable[[int], Fraction], high: float, degree: int) -> li
     shifted = [[Fraction(1)], [Fraction(-1), scale]]
     while len(shifted) < len(factors):
         last, before = shifted[-1], shifted[-2]
-        columns = zip_longest([0, *last], last, before, fillvalue=0)
+        columns = zip_longest([Fraction(0), *last], last, before, fillvalue=Fraction(0))
         shifted.append([2 * scale * a - 2 * b - c for a, b, c in columns])
     while len(factors) > degree + 1:
         chebyshev = shifted[len(factors) - 1]

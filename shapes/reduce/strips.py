@@ -17,6 +17,8 @@ from shapes.target import BLOCK
 from shapes.view import Shape, View
 
 _STRIP_BYTES = 2**16
+_PRODUCT_ROWS = 48
+"""So many repay the packing of b."""
 PARTIAL_SHARE = 16
 """A strip has at least so many elements for each partial result that it stores."""
 _ABSENT, _OUT, _OWN, _SOURCES = range(-1, 3)
@@ -114,7 +116,7 @@ class _Strip:
                 continue
             is_last = member is members[-1]
             views.append(out if is_last else result.placed(_OWN, self._reserve(result.extent_bytes()[1])))
-            options = dict(member.options) | ({"shape": result.shape} if member.op == "map" else {})
+            options: Any = dict(member.options) | ({"shape": result.shape} if member.op == "map" else {})
             program = make_plan(member.op, member.planner, target, *inputs, out=views[-1], **options).program
             starts = {SCRATCH: (_OWN, self._reserve(program.scratch_bytes)), RESULT: (views[-1].buffer, 0)}
             starts |= {FIRST_INPUT + i: (view.buffer, 0) for i, view in enumerate(inputs) if view}
@@ -157,6 +159,8 @@ def plan_strips(
             options["formula"].replace("mean", "sum"),
         )
         least, out_axis = ceil_div(PARTIAL_SHARE * out.size, prod(_cut(x.shape, x.axis, 1))), x.axis
+    if any(member.op == "matmul" for member in members):
+        least = larger(least, _PRODUCT_ROWS)
     strips = _strips(members, length, least)
     if last.axis is None:
         destination = draft.temporary(

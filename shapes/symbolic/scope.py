@@ -1,6 +1,6 @@
 """All the sizes of one trace, or of one run of a planner."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from shapes.symbolic import polynomials
@@ -34,6 +34,8 @@ class Scope:
         self.is_open = True
         self.is_exact = True
         """False if a planner has passed over a faster way, because that would have fixed a size."""
+        self.on_ufunc: Callable[..., Any] | None = None
+        """Takes over NumPy's ufuncs on its floats, which would otherwise fix them."""
         self._known: dict[Hashable, Any] = {}
 
     def number(self, value: Any, varies: bool = True) -> Any:

@@ -30,7 +30,7 @@ def _arithmetic(operation: int, function: Callable[[Any, Any], Any]) -> tuple[An
             # Python floors and wraps floats in its own way.
             if operation not in (FLOOR_DIVIDE, MODULO) or type(present(a)) is type(present(b)) is int:
                 return size.scope.apply(operation, a, b)
-        elif _is_no_number(other):
+        elif _is_no_number(other) or (size.scope.on_ufunc and hasattr(other, "__array_ufunc__")):
             return NotImplemented
         return function(fixed(a), fixed(b))
 
@@ -135,7 +135,12 @@ class Size:
     def __trunc__(self) -> Any:
         return self.__floor__() if self >= 0 else self.__ceil__()
 
-    __pow__, __rpow__ = _both_fixing(pow)
+    def __pow__(self, exponent: Any) -> Any:
+        if hasattr(type(exponent), "takes_sizes"):
+            return NotImplemented
+        return self * self if type(exponent) is int and exponent == 2 else fixed(self) ** fixed(exponent)
+
+    __rpow__ = _both_fixing(pow)[1]
     __and__, __rand__ = _both_fixing(operator.and_)
     __or__, __ror__ = _both_fixing(operator.or_)
     __xor__, __rxor__ = _both_fixing(operator.xor)
@@ -172,9 +177,15 @@ class Size:
         return sys.modules["numpy"].array(fixed(self), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(hasattr(type(other), "takes_sizes") for other in inputs):
+            return NotImplemented
+        if self.scope.on_ufunc and type(self.value) is float and varies(self) and not options:
+            return self.scope.on_ufunc(ufunc, method, inputs, options)
         return getattr(ufunc, method)(*all_fixed(inputs), **all_fixed(options))
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if any(hasattr(kind, "takes_sizes") for kind in types):
+            return NotImplemented
         return function(*all_fixed(args), **all_fixed(options))
 
 

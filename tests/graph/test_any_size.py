@@ -70,7 +70,7 @@ LOOKS_AT_SIZES = [
     lambda x, y: nk.concatenate([x, y])[min(x.shape[0], 2) :] / max(y.shape[0], 1),
     lambda x, y: x[:, None] * y * {0: 1, 1: 2}.get(x.shape[0], 3),
     lambda x, y: x * len(f"{x.shape[0] * 4}"),
-    lambda x, y: x * isinstance(x.shape[0], int),
+    lambda x, y: x * isinstance(x.shape[0], int) * (type(y.shape[0]) is int),
 ]
 
 
@@ -81,6 +81,22 @@ def test_a_function_that_looks_at_a_size(function):
         x, y = (data.integers(rng, size) for size in sizes)
         with noting(sizes=sizes):
             assert_close(fast(x, y), np.asarray(function(x, y)), 1e-6)
+
+
+def mean_of(x):
+    return np.asarray(x).sum() / len(x)
+
+
+def test_len_and_new_arrays_follow_the_sizes():
+    def function(x):
+        out = np.zeros(len(x))
+        out[1:] = x[:-1] - mean_of(x)
+        return out if len(x) > 3 else -out
+
+    fast = nk.compile(function)
+    for size in range(3, 40):
+        assert_close(fast(x := data.normal(RNG, size)), function(x), 1e-6)
+    assert len(fast._traces.segments) == 2
 
 
 def test_shapes_that_do_not_fit_are_refused_after_some_that_did():
@@ -98,6 +114,9 @@ def test_shapes_that_do_not_fit_are_refused_after_some_that_did():
         lambda x, rate: nk.matmul(x, x, alpha=rate) * 2,
         lambda x, rate: nk.leaky_relu(x, rate) + nk.leaky_relu(x, 0.25),
         lambda x, rate: nk.clip(x, -rate, rate),
+        lambda x, rate: (
+            np.maximum(rate**2, x) * np.cos(rate) + rate * WEIGHT + np.where(x > 0, rate, x) + rate**x
+        ),
         lambda x, rate: nk.layer_norm(x, eps=rate),
         lambda x, rate: nk.attention(x, x, x, scale=rate),
     ],

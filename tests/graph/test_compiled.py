@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels.graph import segments
+from numba_kernels.graph import compiled, segments
 from numba_kernels.graph.executor import Executable
 from numba_kernels.ops import weights
 from tests.support.checks import assert_close, assert_same
@@ -54,9 +54,10 @@ def test_any_input(x):
 
 def test_a_function_is_traced_once_for_each_rank_and_type_and_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(segments, "_MOST_SEGMENTS", 3)
+    monkeypatch.setattr(compiled, "_MOST_SHORTCUTS", 0)
     ranks = []
     fast = nk.compile(lambda x: ranks.append(x.ndim) or nk.relu(x))
-    for x in (X, X[:, 1:], X[0], X.astype(float), X, X[0, 0], X, X[0]):
+    for x in (X, X[1:].repeat(3, 0), X[0], X.astype(float), X, X[0, 0], X, X[0]):
         fast(x)
     assert ranks == [3, 2, 3, 1, 2]
 
@@ -111,11 +112,8 @@ def test_results_are_the_callers_own():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: np.concatenate([x, x]), "NumPy"),
         (lambda x: nk.relu(x, out=X.copy()), "out="),
-        (lambda x: x[[0, 1]], "index"),
-        (lambda x: x.__setitem__(0, 1), "assigned"),
-        (lambda x: {"y": x}, "return"),
+        (lambda x: {1, 2}, "return"),
     ],
 )
 def test_what_cannot_be_traced_says_why(function, message):
@@ -127,7 +125,7 @@ def test_errors_are_those_of_eager_calls():
     with pytest.raises(nk.ShapeError, match="add"):
         nk.compile(lambda x: x + X.T)(X)
     with pytest.raises(ValueError, match="unknown activation"):
-        nk.compile(lambda x: nk.add(x, x, activation=lambda v: v))(X)
+        nk.compile(lambda x: nk.add(x, x, activation="rleu"))(X)
     with pytest.raises(ValueError, match="precision"):
         nk.compile(nk.relu, precision="int8")
 

@@ -59,7 +59,7 @@ def two_heads(x):
     [
         (unused_then_relu, ROWS, "relu"),
         (lambda x: nk.softmax(x) + nk.softmax(x), ROWS, "softmax add"),
-        (lambda x: nk.transpose(nk.transpose(nk.reshape(x * 1 + 0, x.shape)))[:], ROWS, ""),
+        (lambda x: nk.transpose(nk.transpose(nk.reshape(x * 1 - 0, x.shape)))[:], ROWS, ""),
         (lambda x: nk.relu(nk.add(x, VECTOR)), ROWS, "add"),
         (lambda x: nk.relu(CONV(x) * PER_CHANNEL + PER_CHANNEL - 2), IMAGE, "conv2d"),
         (lambda x: nk.gelu(x + CONV(x) / 3), IMAGE, "conv2d"),
@@ -204,7 +204,7 @@ def mixed_consumers(x):
             "quantize matmul concatenate matmul dequantize",
         ),
         (lambda x: nk.softmax(nk.relu(x)), "relu softmax"),
-        (lambda x: nk.subtract(x, 0.3) @ MATRIX, "subtract quantize matmul dequantize"),
+        (lambda x: nk.subtract(x, 0.3) @ MATRIX, "map matmul dequantize"),
     ],
 )
 def test_bfloat16_borders(function, ops):
@@ -280,9 +280,9 @@ def gelu_tanh(x, cubic=0.044715, linear=None):
         (lambda x: nk.sigmoid(y := x @ MATRIX) * y, "matmul"),
         (lambda x: gelu_tanh(x @ MATRIX + VECTOR), "matmul"),
         (lambda x: gelu_tanh(nk.softmax(x)), "softmax gelu_tanh"),
-        (lambda x: nk.sigmoid(x) * (x + 1), "sigmoid add multiply"),
-        (lambda x: nk.multiply(x, nk.sigmoid(x), activation="relu"), "sigmoid multiply"),
-        (lambda x: nk.sigmoid(x) * x * 1.000001, "silu multiply"),
+        (lambda x: nk.sigmoid(x) * (x + 1), "map"),
+        (lambda x: nk.multiply(x, nk.sigmoid(x), activation="relu"), "map"),
+        (lambda x: nk.sigmoid(x) * x * 1.000001, "map"),
     ],
 )
 def test_formulas(function, ops):

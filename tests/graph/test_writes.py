@@ -1,4 +1,4 @@
-"""In-place operators under `compile` and `bind` give what the undecorated function gives, or a TypeError."""
+"""Writes under `compile` and `bind` do what they do undecorated, or are refused."""
 
 import copy
 import operator
@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from tests.support.checks import assert_same, noting
-from tests.support.data import pick
+from tests.numpy_code.checks import assert_like_numpy
+from tests.support.checks import assert_same
+from tests.support.memory import cropped, read_only
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 SQUARE = np.eye(4, dtype=np.float32)[::-1].copy()
-IN_PLACE = {"+=": operator.iadd, "-=": operator.isub, "*=": operator.imul, "/=": operator.itruediv}
 
 
 def own_value(x):
@@ -125,8 +125,8 @@ def through_a_reshape_in_fortran_order(x):
     return y
 
 
-def into_a_closed_over_array(x):
-    total = np.zeros_like(X)
+def into_a_new_array(x):
+    total = np.zeros_like(x)
     total += x
     return total
 
@@ -165,100 +165,86 @@ both_ways = pytest.mark.parametrize("decorate", [nk.compile, bound], ids=["compi
         result_of_a_compiled_function,
         blocked_is_not_written_to,
         stale_view_that_no_result_uses,
+        through_a_view,
+        through_the_base,
+        through_a_loop,
+        into_a_new_array,
+        into_an_item,
+        lambda x: operator.ipow(x * 1, 2),
+        lambda x: nk.relu(x, out=np.empty_like(x)),
     ],
 )
 def test_writes_that_a_graph_can_follow(function, decorate):
     assert_same(decorate(function)(X), function(X.copy()))
 
 
-@both_ways
+def swap(x, y):
+    x[...], y[:] = y.copy(), x.copy()
+
+
 @pytest.mark.parametrize(
-    ("function", "symbol"),
+    "function",
     [
-        (through_a_view, "+="),
-        (through_the_base, "*="),
-        (through_a_loop, "/="),
-        (through_a_reshape_in_fortran_order, "-="),
-        (into_a_closed_over_array, "+="),
-        (into_an_item, "+="),
-        (lambda x: operator.iadd(x, 1), "+="),
-        (lambda x: operator.imul(x.T[1:], 2), "*="),
-        (lambda x: operator.iadd(x[0, 0, ...], 2), "+="),
-        (lambda x: operator.imatmul(x, SQUARE), "@="),
-        (lambda x: operator.imatmul(x * 1, SQUARE[:, :2]), "@="),
-        (lambda x: operator.imatmul(X.copy(), x.T @ x), "@="),
-        (lambda x: operator.iadd(x[0] * 1, x), "+="),
-        (lambda x: operator.iadd(nk.expand(x * 1, x.shape), 1), "+="),
-        (lambda x: operator.iadd(nk.sum(x, 0, np.int32), 0.5), "+="),
-        (lambda x: operator.itruediv(nk.sum(x, 0, np.int32), 2), "/="),
-        (lambda x: operator.ipow(x * 1, 2), "**="),
+        swap,
+        lambda x, y: operator.iadd(x, 1),
+        lambda x, y: operator.imul(x.T[1:], 2) + y[0, 0],
+        lambda x, y: operator.iadd(x[0, 0, ...], 2),
+        lambda x, y: operator.imatmul(x, SQUARE),
+        lambda x, y: operator.iadd(x[1:], x[:-1]),
+        lambda x, y: operator.isub(x, x[::-1]),
+        lambda x, y: (x * 1, np.exp2(y % 4, out=x), np.negative(x, out=y, where=x > 2)),
+        lambda x, y: (np.sum(x, 0, out=y[1]), x.fill(3), np.copyto(y, 0, where=y > 9)),
+        lambda x, y: operator.setitem(x, (slice(None), y[0] % 2 > 0), 7),
+        lambda x, y: operator.iadd(x, 1) if operator.iadd(y, x).sum() > 0 else x,
     ],
 )
-def test_other_writes_are_refused_by_name(function, symbol, decorate):
-    with pytest.raises(TypeError) as caught:
-        decorate(function)(X)
-    assert symbol in str(caught.value)
+@pytest.mark.parametrize("view", [np.array, np.asfortranarray, cropped])
+def test_the_caller_sees_writes_to_arguments(function, view):
+    assert_like_numpy(function, view(X), view(X * 3))
 
 
-def test_a_scalar_argument_is_not_written_to_but_a_0d_array_would_be():
-    fast = nk.compile(lambda x: operator.iadd(x, 1))
-    assert_same(fast(np.float32(2)), np.float32(3))
-    with pytest.raises(TypeError, match="argument"):
-        fast(np.array(2, np.float32))
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (through_a_reshape_in_fortran_order, TypeError, "memory order"),
+        (lambda x: operator.iadd(X.copy(), x), TypeError, "NumPy array"),
+        (lambda x: operator.imatmul(x, SQUARE[:, :2]), ValueError, "matmul"),
+        (lambda x: operator.iadd(x[0], x), ValueError, "add"),
+        (lambda x: operator.iadd(nk.expand(x * 1, x.shape), 1), ValueError, "read-only"),
+        (lambda x: operator.itruediv(x.astype(np.int32), 2), TypeError, "divide"),
+    ],
+)
+def test_other_writes_are_refused_by_name(function, error, message):
+    with pytest.raises(error, match=message):
+        nk.compile(function)(x := X.copy())
+    assert_same(x, X)
+
+
+def test_arguments_that_cannot_be_written_to():
+    fast, x = nk.compile(lambda x, y: operator.iadd(x, y)), X.copy()
+    fast(x[:, :2], x[:, 2:])
+    with pytest.raises(TypeError, match="shares memory"):
+        fast(x[1:], x[:-1])
+    with pytest.raises(ValueError, match="read-only"):
+        fast(read_only(X), X)
+    with pytest.raises(TypeError, match="list"):
+        fast(X.tolist(), X)
+    with pytest.raises(TypeError, match="writes to an argument"):
+        nk.bind(fast, x, X)
+
+
+def test_a_scalar_argument_is_not_written_to_but_a_0d_array_is():
+    fast, scalar, array = nk.compile(lambda x: operator.iadd(x, 1)), np.float32(2), np.array(2, np.float32)
+    assert (fast(scalar), fast(array), scalar, array) == (3, 3, 2, 3)
 
 
 def test_a_reshape_that_copies_only_in_c_order():
     fast = nk.compile(reshape_that_copies)
     fast(X)
-    with pytest.raises(TypeError, match="argument"):
+    with pytest.raises(TypeError, match="memory order"):
         fast(np.asfortranarray(X))
 
 
-def _some_index(rng, shape):
-    choices = [0, -1, slice(None), slice(1, None), slice(1), slice(None, None, 2), slice(None, None, -1)]
-    return tuple(pick(rng, choices if size > 1 else choices[:3]) for size in shape[: rng.integers(3)])
-
-
-def random_program(seed):
-    def function(*arguments):
-        rng, names = np.random.default_rng(seed), list(arguments)
-        for _ in range(7):
-            at = 0 if rng.random() < 0.03 else max(len(names) - rng.geometric(0.5), int(len(names) > 1))
-            a = names[at]
-            b = pick(rng, [2, 2, np.array(2.0), *(v for v in names if v.shape in (a.shape, a.shape[1:]))])
-            makers = [
-                lambda a: a,
-                lambda a: a * 1,
-                nk.relu,
-                lambda a: a.T,
-                lambda a: a[_some_index(rng, a.shape)],
-                lambda a: nk.reshape(a, -1),
-                lambda a: nk.expand(a, (2, *a.shape[-2:])) if a.ndim < 3 else a,
-            ]
-            if len(names) == len(arguments):
-                names.append(pick(rng, makers[1:3] * 3 + makers[3:6])(a))
-            elif rng.random() < 0.35:
-                names[at] = IN_PLACE[pick(rng, ("+=", "-=", "*="))](a, b)
-            else:
-                names.append(pick(rng, makers)(a))
-        return tuple(names[i] for i in rng.integers(len(names), size=2))
-
-    return function
-
-
-def test_random_programs_match_the_undecorated_function_or_are_refused():
-    matched = refused = 0
-    for seed in range(600):
-        function, x = random_program(seed), (X % 3 + 1).copy(order="F" if seed % 3 == 0 else "C")
-        with noting(seed=seed):
-            try:
-                actual = nk.compile(function)(x)
-            except TypeError as error:
-                assert "=`" in str(error)
-                refused += 1
-                continue
-            for ours, theirs in zip(actual, function(x), strict=True):
-                assert_same(ours, theirs)
-            assert_same(x, X % 3 + 1)
-            matched += 1
-    assert matched > 200 and refused > 200
+def test_a_profile_leaves_the_arguments_alone():
+    for x in (X.copy(), cropped(X)):
+        assert len(nk.compile(lambda x: operator.iadd(x, 1)).profile(x)) and (x == X).all()

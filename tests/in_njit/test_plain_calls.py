@@ -48,6 +48,11 @@ CALLS = [
 ]
 
 
+def as_array(result):
+    """Numba hands a float32 scalar to Python as a float."""
+    return np.array(result, np.float32) if type(result) is float else result
+
+
 @pytest.mark.parametrize("function", CALLS)
 def test_the_bits_are_those_of_python(function, in_python):
     compiled, rng = njit(function), np.random.default_rng(0)
@@ -58,9 +63,9 @@ def test_the_bits_are_those_of_python(function, in_python):
         )
         with noting(shape=x.shape, n=n):
             expected = function(x, n)
-            assert_same(np.asarray(compiled(x, n)), expected)
+            assert_same(as_array(compiled(x, n)), expected)
             in_python.clear()
-            assert_same(np.asarray(compiled(x, n)), expected)
+            assert_same(as_array(compiled(x, n)), expected)
             assert in_python in ([], ["sum"] * ("float64" in function.__code__.co_names))
 
 

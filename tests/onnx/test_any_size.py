@@ -50,6 +50,10 @@ MODELS = {
         ],
         {"zero": np.int64(0), "one": np.int64(1)},
     ),
+    "flip": (
+        [node("Slice", "x,last,before,axis,last")],
+        {"last": int64(-1), "before": int64(1 - 2**63), "axis": int64(0)},
+    ),
     "scale by a size": (
         [
             node("Size", "x", "n"),
@@ -74,7 +78,7 @@ def test_open_sizes(name, traces):
         with noting(shape=shape):
             assert_close(model(x := pattern(*shape)), load(nodes, shape, opset=19, **constants)(x), 1e-6)
     # Each size of 1 is a class of its own, and a square may be.
-    assert traces.count(model._compiled) <= 4
+    assert traces.count(model._compiled) <= 5
 
 
 @pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])

@@ -74,7 +74,7 @@ def test_random_arithmetic(seeds):
         np.float32,
         lambda n: [0] * n,
         lambda n: np.ones(2) * n,
-        lambda n: n**2,
+        lambda n: n**3,
     ],
 )
 def test_any_other_use_fixes_a_size(use):

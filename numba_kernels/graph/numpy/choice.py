@@ -45,7 +45,7 @@ def clip(
             np.positive(a) if low is high else np.maximum(a, low) if high is None else np.minimum(a, high)
         )
     else:
-        result = applied("clip", *_promoted("clip", a, low, high)).as_result(a, low, high)
+        result = applied("clip between arrays", *_promoted("clip", a, low, high)).as_result(a, low, high)
     return delivered("np.clip", result, out, broadcasts=True)
 
 
@@ -95,7 +95,7 @@ def copy(a: Traced, order: str = "K") -> Traced:
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     source = lifted("copyto", src, result_type(dst, src) if is_weak(src) else None)
     if where is not True and np.can_cast(source.dtype, dst.dtype, casting):
-        source = np.where(where, source.astype(dst.dtype), dst)  # type: ignore[assignment]
+        source = np.where(where, source.astype(dst.dtype), dst)
     delivered("np.copyto", source, dst, casting, broadcasts=True)
 
 

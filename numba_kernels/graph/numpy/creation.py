@@ -17,7 +17,7 @@ from shapes.broadcast import read_shape
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Order = Order.C) -> Traced:
     value = lifted("full", lifted("full", fill_value, dtype if is_weak(fill_value) else None), dtype)
-    return movement.expand(value, read_shape("full", shape)).copied("full", order)  # type: ignore[arg-type, attr-defined]
+    return movement.expand(value, read_shape("full", shape)).copied("full", order)  # type: ignore[attr-defined]
 
 
 @traces(np.full_like)

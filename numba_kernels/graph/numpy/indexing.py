@@ -11,6 +11,7 @@ from numba_kernels.graph.protocol import refuse, traces
 from numba_kernels.graph.traced import Traced
 from numba_kernels.graph.tracer import current_tracer
 from numba_kernels.ops import movement
+from shapes import options
 from shapes.movement import strided
 from shapes.symbolic.size import Size, present
 
@@ -73,7 +74,7 @@ def _gathered(x: Traced, indices: Any, axis: int) -> Traced:
     return applied("gather", x, indices, axis=axis, label="indexing")
 
 
-def _picked(x: Traced, items: list[Any]) -> Traced:
+def _picked(x: Any, items: list[Any]) -> Traced:
     """NumPy's advanced indexing. The picked axes are joined into one, for one gather."""
     basic: list[Any] = []
     picks, spots = dict[int, Any](), list[int]()
@@ -106,7 +107,7 @@ def _picked(x: Traced, items: list[Any]) -> Traced:
     except ValueError as error:
         raise IndexError(f"the index arrays do not broadcast: {error}") from None
     joined = moved.reshape((*moved.shape[:first], prod(sizes), *moved.shape[first + len(picks) :]))
-    result = _gathered(joined, flat, first).as_result()  # type: ignore[arg-type]
+    result = _gathered(joined, flat, first).as_result()
     result.place.memory.order = Order.UNKNOWN if result.ndim > 1 else Order.C
     return result
 
@@ -156,11 +157,9 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     indices = lifted("take", _as_array(indices) if isinstance(indices, list) else indices)
     if indices.dtype.kind not in "biu":
         raise TypeError(f"np.take: indices must be integers, not {indices.dtype}.")
-    if mode != "raise":
-        indices = indices.astype(np.int64)
-        indices = {"wrap": np.remainder, "clip": lambda i, n: np.clip(i, 0, n - 1)}[mode](
-            indices, a.shape[axis]
-        )
+    if options.choice("np.take", "mode", mode, ("raise", "wrap", "clip")) != "raise":
+        indices, size = indices.astype(np.int64), a.shape[axis]
+        indices = indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
     return delivered("np.take", _gathered(a, indices, axis).as_result(), out)
 
 

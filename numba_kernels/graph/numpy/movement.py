@@ -242,8 +242,8 @@ def pad(array: Traced, pad_width: Any, mode: Any = "constant", *, constant_value
     for axis, (width, values) in enumerate(zip(widths, _pairs(constant_values, array.ndim), strict=True)):
         if mode == "constant":
             shapes = ((*result.shape[:axis], count, *result.shape[axis + 1 :]) for count in width)
-            first, last = (np.full_like(result, own, shape=next(shapes)) for own in values)
-            result = concatenate([first, result, last], axis)
+            sides: list[Any] = [np.full_like(result, own, shape=next(shapes)) for own in values]
+            result = concatenate([sides[0], result, sides[1]], axis)
         elif any(width):
             result = np.take(result, padded_positions(result.shape[axis], width[0], width[1], mode), axis)
     return result.copied("pad", order_of(array))

@@ -47,9 +47,7 @@ def applied(op: str, *operands: Any, **options: Any) -> Traced:
     return Traced(tracer, tracer.add(call(op, *(tracer.value_of(op, own) for own in operands), **options)))
 
 
-def delivered(
-    op: str, result: Traced, out: Any, casting: Any = "same_kind", *, broadcasts: bool = False
-) -> Any:
+def delivered(op: str, result: Any, out: Any, casting: Any = "same_kind", *, broadcasts: bool = False) -> Any:
     """The result, or `out` once that holds it."""
     if out is None:
         return result

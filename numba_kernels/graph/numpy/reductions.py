@@ -28,7 +28,7 @@ def _count(x: Traced, axes: Shape) -> int:
     return prod(x.shape[axis] for axis in axes)
 
 
-def _kept(op: str, x: Traced, axes: Shape, dtype: Any = None) -> Any:
+def _kept(op: str, x: Any, axes: Shape, dtype: Any = None) -> Any:
     if op == "mean" and dtype is not None and np.dtype(dtype).kind != "f":
         return (_kept("sum", x, axes, dtype) / _count(x, axes)).astype(dtype)
     return lifted(op, applied(op, lifted(op, x, dtype), axis=axes, keepdims=True), dtype)

@@ -92,12 +92,15 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
 
 def _constant_power(base: Traced, exponent: Any) -> Any:
     """By cheaper operations, or else None."""
-    if exponent < 0 and not _is_float(base):
-        raise ValueError("power: integers to negative integer powers are not allowed.")
     if exponent in range(1, _LARGEST_MULTIPLIED_POWER + 1) and base.value.type_name not in dtypes.HALVES:
         square = [base * base] * int(exponent // 2)
         return reduce(np.multiply, square + [base.copied("power")] * int(exponent % 2))
     return np.sqrt(base) if exponent == 0.5 else 1 / base if exponent == -1 else None
+
+
+def _has_negative(x: Any) -> bool:
+    """Of a traced array, this cuts the graph."""
+    return bool(x < 0 if is_weak(x) else np.any(np.less(x, 0)))
 
 
 def _comparable(a: Any, b: Any) -> tuple[Any, Any]:
@@ -125,9 +128,11 @@ def _computed(ufunc: np.ufunc, inputs: tuple[Any, ...], dtype: Any, casting: Any
         (*kinds, *[None] * ufunc.nout),
         (*[None] * ufunc.nin, *[dtype and np.dtype(dtype)] * ufunc.nout),
     )
-    loop = ufunc.resolve_dtypes(given, signature=wanted, casting=casting)  # type: ignore[attr-defined]
+    loop = ufunc.resolve_dtypes(given, signature=wanted, casting=casting)
     typed = [lifted(name, own, kind) for own, kind in zip(operands, loop, strict=False)]
     results = None
+    if name == "power" and loop[1].kind == "i" and typed[0].size and _has_negative(inputs[1]):
+        raise ValueError("power: integers to negative integer powers are not allowed.")
     if name == "power" and not typed[1].shape and (constant := typed[1].value.constant):
         results = _constant_power(typed[0], constant.array.item())
     if name in ("nextafter", "spacing") and loop[0].itemsize < 4:
@@ -177,6 +182,6 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: 
         if ufunc is np.matmul:
             result.place.memory.order = max(order_of(own, slice(-2)) for own in inputs)
         if mask is not True and np.can_cast(result.dtype, out.dtype, casting):
-            result = np.where(mask, result.astype(out.dtype), out)  # type: ignore[assignment]
+            result = np.where(mask, result.astype(out.dtype), out)
         given.append(delivered(name, result, out, casting, broadcasts=ufunc is not np.matmul))
     return given[0] if ufunc.nout == 1 else tuple(given)

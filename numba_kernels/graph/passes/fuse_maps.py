@@ -70,7 +70,7 @@ def _can_join(node: Node, formula: Expression, kernels: set[_Kernel | None]) -> 
 def _group(graph: Graph, formulas: dict[Value, Expression]) -> dict[Value, _Kernel]:
     """The kernel that stores each value. One sweep from the end decides it."""
     users: dict[Value, set[_Kernel | None]] = {value: {None} for value in graph.outputs}
-    roots = {}
+    roots: dict[Value, _Kernel] = {}
     for node in reversed(graph.live_nodes()):
         kernels: set[_Kernel | None] = {None}
         if (formula := formula_in_a_map(node)) is not None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from math import prod
 
-from numba_kernels.graph.ir import Graph, Node, Value
+from numba_kernels.graph.ir import WEIGHT, Graph, Node, Value
 from numba_kernels.graph.planning import call
 from numba_kernels.graph.rewrite import Editor, rewrite
 from numba_kernels.ops.traits import Trait
@@ -15,6 +15,7 @@ _MOST_NODES = 24
 _LONGEST_ROW_BYTES = 2**20
 _FEWEST_LONG_ROWS = 16
 _MOST_SHORT_PARTIALS = 4096
+_DEEPEST_PRODUCT, _LARGE_PRODUCT, _LARGEST_PACKED = 128, 2**20, 2**20
 _TOTALS = ("sum", "mean", "prod", "max", "min")
 _POSITIONS = ("argmax", "argmin")
 _NORMS = ("layer_norm", "rms_norm")
@@ -35,11 +36,25 @@ def _is_map(node: Node) -> bool:
     return node.has(Trait.ELEMENTWISE) and node.op != "prelu"
 
 
+def _product_axes(node: Node, axis: int) -> Axes | None:
+    """Each strip packs b again, so b must be one small matrix. A deep product hardly notices another pass."""
+    (a, b, *addends), rank = node.operands, len(node.output.shape)
+    is_moved = node.moves_out or set(node.moves_in) - {WEIGHT} or node.options["transpose_a"]
+    turns = all(move[0] == "transpose" for move in node.moves_in.get(WEIGHT, ()))
+    if is_moved or not turns or (len(a.shape), len(b.shape), axis) != (rank, 2, 0) or rank != 2:
+        return None
+    is_worthwhile = a.shape[-1] <= _DEEPEST_PRODUCT and prod(node.output.shape) >= _LARGE_PRODUCT
+    rows = (0 if len(own.shape) == 2 and own.shape[0] != 1 else None for own in addends)
+    return [0, None, *rows] if is_worthwhile and prod(b.shape) <= _LARGEST_PACKED else None
+
+
 def _cut_axes(node: Node, axis: int) -> Axes | None:
     """The axis of each operand that goes with this one of the result. None if it cannot be cut there."""
     values, shape = node.operands, node.output.shape
-    if any(value.blocked or 0 in value.shape for value in (*values, node.output)):
+    if not values or any(value.blocked or 0 in value.shape for value in (*values, node.output)):
         return None
+    if node.is_product:
+        return _product_axes(node, axis)
     if _is_map(node) or (node.op in _NORMS + _SOFTMAXES and axis not in _reduced(node)):
         aligned = ((value, axis - len(shape) + len(value.shape)) for value in values)
         return [own if own >= 0 and value.shape[own] != 1 else None for value, own in aligned]
@@ -78,6 +93,8 @@ class _Region:
             own, operator, value = iter(uses[node]), node.operator, node.output
             inputs = tuple(numbers[next(own)] if given else None for given in node.inputs)
             options = tuple({**operator.fixed, **node.options}.items()) if operator else ()
+            if node.is_product and sum(move[1] == (1, 0) for move in node.moves_in.get(WEIGHT, ())) % 2:
+                options += (("transpose_b", not node.options["transpose_b"]),)
             planner = operator.planner if operator else None
             members.append(
                 Member(node.op, planner, inputs, options, value.shape, value.type_name, self.axes[value])
@@ -86,7 +103,9 @@ class _Region:
 
     @property
     def saves_a_pass(self) -> bool:
-        """Whether it has a reduction, and another node of as many axes as that reads."""
+        """Whether it has a reduction and another node of as many axes as that reads, or uses a product."""
+        if any(node.is_product for node in self.nodes[1:]):
+            return True
         for reduction in (node for node in self.nodes if node.op in _TOTALS + _POSITIONS):
             others = (node for node in self.nodes if node.operator and node is not reduction)
             rank = len(long_axes(reduction.operands[0].shape))
@@ -142,7 +161,7 @@ class _Finder:
 
     def region_of(self, root: Node) -> _Region | None:
         fallback = None
-        for length, axis, reads in self._candidates(root) if root.operator and root.operands else ():
+        for length, axis, reads in self._candidates(root) if root.operator and not root.is_product else ():
             if (region := self._grown(root, axis, reads)).saves_a_pass:
                 if row_bytes(region.members()[0]) <= _LONGEST_ROW_BYTES:
                     return region
@@ -151,7 +170,7 @@ class _Finder:
 
 
 def run_in_strips(graph: Graph) -> None:
-    if not any(node.op in _TOTALS + _POSITIONS for node in graph.nodes):
+    if not any(node.op in _TOTALS + _POSITIONS or node.is_product for node in graph.nodes):
         return
     finder, regions, taken = _Finder(graph), {}, set[Node]()
     for node in reversed(graph.nodes):

@@ -25,8 +25,8 @@ def evaluate(expression: Expression, known: Known) -> Vector:
     """`known` starts with the sources and the slots. A part that occurs twice is computed once."""
     if isinstance(expression, Block):
         for position, step in enumerate(expression.arguments):
-            known[Step(position)] = value = evaluate(step, known)
-        return value
+            known[Step(position)] = evaluate(step, known)
+        return known[Step(position)]
     if expression not in known:
         assert isinstance(expression, Call)
         arguments = (

@@ -15,6 +15,7 @@ import numba_kernels as nk
 from numba_kernels.ops import unexported  # noqa: F401  Its operators join the table.
 from numba_kernels.ops.dispatch import OPERATORS
 from shapes.axes import Span
+from shapes.elementwise.expression import Source
 from shapes.elementwise.primitives import PRIMITIVES
 from tests.support import data, reference
 from tests.support.checks import assert_close, assert_same
@@ -78,6 +79,9 @@ RECIPES = {
         ),
         X,
     ),
+    "prod": Recipe(entry("prod", axis=-1), X, of_empty=(0,)),
+    "cumsum": Recipe(entry("cumsum", axis=-1), X),
+    "map": Recipe(entry("map", expression=Source(0) * 2, shape=(), dtype="float32"), 2 * X),
     "prelu": Recipe(lambda x: nk.prelu(-x, [0.5]), -X / 2),
     "softmax": Recipe(nk.softmax, 1),
     "log_softmax": Recipe(nk.log_softmax, 0),
@@ -99,7 +103,13 @@ RECIPES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(OPERATORS.keys() - PRIMITIVES.keys() | RECIPES.keys()))
+ONLY_IN_GRAPHS = {"assign", "strips"}
+"""Random NumPy programs bring these their 0-D and empty arrays."""
+
+
+@pytest.mark.parametrize(
+    "name", sorted(OPERATORS.keys() - PRIMITIVES.keys() - ONLY_IN_GRAPHS | RECIPES.keys())
+)
 def test_zero_d_and_empty_arrays(name, monkeypatch):
     assert name in RECIPES, "say in RECIPES what this operator makes of 0-D and empty arrays"
     recipe, operator, called = RECIPES[name], OPERATORS[name], []

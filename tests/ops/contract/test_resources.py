@@ -32,6 +32,7 @@ def test_matmul_grad_makes_no_temporary_for_the_whole_batch(a, b, monkeypatch):
     grad = a @ b
     nk.matmul_grad(a, b, grad)  # Compiling allocates too.
     monkeypatch.setattr(memory, "_idle", [])  # Kept scratch would hide a temporary.
+    monkeypatch.setattr(memory, "_blocks", {})
     tracemalloc.start()
     try:
         nk.matmul_grad(a, b, grad)

@@ -1,4 +1,4 @@
-"""Each primitive against NumPy, alone and in expressions. A new primitive needs a line in REFERENCES."""
+"""Each primitive against NumPy, alone and in expressions. One that NumPy lacks needs a line in REFERENCES."""
 
 import math
 from functools import reduce
@@ -17,15 +17,7 @@ from tests.support.checks import assert_same, noting
 from tests.support.unlisted import planned
 
 REFERENCES = {
-    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
-    **{
-        name: getattr(np, name)
-        for name in ("abs", "negative", "floor", "ceil", "sqrt", "log", "sin", "cos", "exp", "power")
-    },
-    **{
-        name: getattr(np, name)
-        for name in ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "where")
-    },
+    **{name: getattr(np, name) for name in PRIMITIVES if hasattr(np, name)},
     **{
         name: lambda x, name=name: reference.activate(x, name)
         for name in ("sigmoid", "tanh", "gelu", "gelu_tanh", "silu", "mish", "hard_sigmoid", "hard_swish")
@@ -40,14 +32,21 @@ REFERENCES = {
     "leaky": lambda x, slope: np.where(x > 0, x, x * slope),
     "fit_bfloat16": lambda x: x,
     "erf": np.vectorize(math.erf),
+    "erfc": np.vectorize(math.erfc),
+    "ndtr": np.vectorize(lambda x: math.erfc(-x / math.sqrt(2)) / 2),
+    "identity": np.positive,
+    "ldexp": lambda x, whole: x * 2**whole,
+    "mantissa": lambda x: np.frexp(x)[0],
+    "exponent": lambda x: np.frexp(x)[1],
 }
 
 
-@pytest.mark.parametrize("name", PRIMITIVES)
+@pytest.mark.parametrize("name", [name for name, own in PRIMITIVES.items() if own.result != "integer"])
 def test_values_zero_d_and_empty_arrays(name):
     rng, arity = np.random.default_rng(0), PRIMITIVES[name].arity
     for shape in (100,), (), (0, 3):
         operands = [np.array(rng.integers(-12, 13, shape) / 4, np.float32) for _ in range(arity)]
+        operands[-1] = np.asarray(np.rint(operands[-1])) if name == "ldexp" else operands[-1]
         actual = planned(plan_primitive, *operands, primitive=name)
         assert (actual.shape, actual.dtype) == (
             shape,
