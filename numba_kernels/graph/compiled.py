@@ -23,10 +23,12 @@ from numba_kernels.graph.profile import Profile, profile
 from numba_kernels.graph.rebinding import Source
 from numba_kernels.graph.recording import FreeAxes, Given, Part, Recipe, elements, record
 from numba_kernels.graph.segments import Segment, Stage, sorted_out
-from numba_kernels.graph.tracer import Algorithm, Constants, constant_key
+from numba_kernels.graph.tracer import Algorithm, Constants, Ending, constant_key
+from numba_kernels.kernels.launch.step import NO_SCRATCH
 from numba_kernels.ops.prepared import remember
 from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.weights import Weights
+from numba_kernels.runtime.memory import allocator
 from shapes import options
 
 Precision = Literal["float32", "bfloat16"]
@@ -37,6 +39,21 @@ _Result = TypeVar("_Result")
 
 _NO_TRACE = object()
 _MOST_SHORTCUTS = 32
+
+
+def _shortcut(ending: Ending, linked: Linked) -> Callable[[Any], Any]:
+    """The whole of a call, for arguments that need no intake."""
+    if ending.nest or len(linked.results) != 1 or linked.results[0][2] is not None:
+        return lambda arrays: ending.returned(linked(arrays))
+    (shape, dtype, _), entry = linked.results[0], linked.step.entry
+    allocate, needs_scratch = allocator(shape, dtype), bool(linked.step.scratch_bytes)
+
+    def call(arrays: Any) -> np.ndarray:
+        out = allocate(shape, dtype)
+        linked.step.run((out, *arrays)) if needs_scratch else entry(NO_SCRATCH, out, *arrays)
+        return out
+
+    return call
 
 
 class Compiled(Generic[_Result]):
@@ -58,7 +75,7 @@ class Compiled(Generic[_Result]):
         self._algorithm, self._free_axes, self._traces = algorithm, free_axes, Stage()
         self._constants: Constants = WeakValueDictionary()
         self._lock = ProcessLock()
-        self._shortcuts: OrderedDict[Hashable, tuple[Segment, Linked]] = OrderedDict()
+        self._shortcuts: OrderedDict[Hashable, Callable[[Any], Any]] = OrderedDict()
 
     def _share(self, weights: Weights) -> None:
         """Let traces use these weights wherever they meet their array, rather than copy it."""
@@ -101,7 +118,7 @@ class Compiled(Generic[_Result]):
                     and not ending.updated
                     and all(map(is_, inputs, given.originals))
                 ):
-                    remember(self._shortcuts, shortcut, found, _MOST_SHORTCUTS)
+                    remember(self._shortcuts, shortcut, _shortcut(ending, linked), _MOST_SHORTCUTS)
                 results = linked(inputs) if runs_last else None
                 for position in ending.updated if runs_last else ():
                     if inputs[position] is not given.originals[position]:
@@ -126,15 +143,18 @@ class Compiled(Generic[_Result]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> _Result:
         # Plain arrays that were met lately skip the intake, which would be most of a small call.
-        forms = [(x.shape, x.strides, x.dtype) for x in args if type(x) is ndarray]
-        shortcut = (id(current_target()), *forms) if len(forms) == len(args) and not kwargs else None
-        if found := self._shortcuts.get(shortcut):
-            ending, results = found[0].ending, found[1](args)
-            return results[0] if results and not ending.nest else ending.returned(results)
+        shortcut: Any = (id(current_target()),)
+        for x in args:
+            if type(x) is not ndarray:
+                shortcut = None
+                break
+            shortcut += x.shape, x.strides, x.dtype
+        if not kwargs and (found := self._shortcuts.get(shortcut)):
+            return found(args)
         given = self._given(args, kwargs)
         if given.tracer:
             return given.tracer.record_nested(Source(self._function).rebound(), args, kwargs, self._algorithm)
-        return self._served(given, shortcut=shortcut)
+        return self._served(given, shortcut=None if kwargs else shortcut)
 
     def _prepare(self, *args: Any) -> None:
         """All that a call would trace, plan and compile. It runs only the segments whose data is read."""

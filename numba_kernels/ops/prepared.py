@@ -12,14 +12,12 @@ from numba_kernels.kernels.launch.encoding import Encoded, word_of
 from numba_kernels.kernels.launch.record import Extent, StepRecord
 from numba_kernels.kernels.launch.step import Faults, Step, faults_of, step_record
 from numba_kernels.ops import intake
-from numba_kernels.runtime.memory import new_result
+from numba_kernels.runtime.memory import ALIGNED_FROM_BYTES, new_result
 from shapes.plan import FIRST_INPUT, RESULT, Plan, Program
 from shapes.symbolic.size import fixed
 from shapes.view import View
 
 _MOST_STEPS = 2048
-# Below this, aligning a result costs more than it saves.
-_ALIGNED_FROM_BYTES = 16384
 
 
 class Outline(NamedTuple):
@@ -54,7 +52,7 @@ def encoded(plan: Plan, inputs: Sequence[View | None]) -> tuple[Encoded, Outline
         dtype=intake.numpy_type(result.dtype),
         shape_at=record.table_at(word_of(StepRecord, "shape")),
         channels=fixed(result.shape[1]) if result.blocked else None,
-        small=not result.blocked and stored.size * result.item_bytes < _ALIGNED_FROM_BYTES,
+        small=not result.blocked and stored.size * result.item_bytes < ALIGNED_FROM_BYTES,
         packings=[(p.buffer - FIRST_INPUT, p.name, p.program) for p in plan.packings],
         faults=faults_of(plan.program),
     )

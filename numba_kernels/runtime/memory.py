@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
@@ -10,6 +11,8 @@ from shapes.operands import LINE_BYTES
 
 KEPT_SCRATCH_BYTES = 128 * 2**20
 _KEPT_SCRATCH_BUFFERS = 4
+ALIGNED_FROM_BYTES = 16384
+"""Below this, aligning a result costs more than it saves."""
 _REUSED_RESULT_BITS = range(15, 29)
 _KEPT_RESULTS, _KEPT_RESULT_BYTES = 32, 2**28
 """For each power of two, and in all."""
@@ -74,6 +77,10 @@ def new_result(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     del blocks[_KEPT_RESULTS:]
     _trim(bits)
     return np.ndarray(shape, dtype, raw, block.offset)
+
+
+def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[..., np.ndarray]:
+    return np.empty if prod(shape) * dtype.itemsize < ALIGNED_FROM_BYTES else new_result
 
 
 def borrow_scratch(count: int) -> np.ndarray:

@@ -11,12 +11,13 @@ from shapes.integers import ceil_div, even_chunk, larger, last_chunk, round_up, 
 from shapes.movement.strided import reshaped
 from shapes.operands import LINE_BYTES, WORKER, Inputs, Operands, Result, Scratch, WorkerScratch
 from shapes.plan import FIRST_INPUT, RESULT, SCRATCH, Draft, Spec, make_plan, spec
+from shapes.reduce.fold import plan_fold
 from shapes.reduce.rules import with_reduced_axes
 from shapes.reduce.totals import accumulator, emit_totals
 from shapes.target import BLOCK
-from shapes.view import Shape, View
+from shapes.view import Shape, View, long_axes
 
-_STRIP_BYTES = 2**16
+STRIP_BYTES = 2**17
 _PRODUCT_ROWS = 48
 """So many repay the packing of b."""
 PARTIAL_SHARE = 16
@@ -38,9 +39,13 @@ class Member:
     dtype: str
     axis: int | None
     """The one that is cut. None in the last, if that reduces it."""
+    folds: "Member | None" = None
+    """The map that a reduction computes for itself. Its `inputs` are then those of the map."""
 
     def __repr__(self) -> str:
-        formula = dict(self.options).get("expression", "")
+        if self.folds:
+            return f"{self.op}({self.folds})"
+        formula = dict(self.options).get("expression", "") if self.op == "map" else ""
         return f"{self.op}{formula}({', '.join(f'#{i}' for i in self.inputs if i is not None)})"
 
 
@@ -82,12 +87,34 @@ def _cut(shape: Shape, axis: int | None, rows: int) -> Shape:
 
 
 def row_bytes(members: Sequence[Member]) -> int:
-    """Of all the results, for one position along the axis."""
-    own = (member for member in members if member.planner and member.axis is not None)
-    return sum(prod(_cut(member.shape, member.axis, 1)) * ITEM_BYTES[member.dtype] for member in own)
+    """Of all the results, for one position along the axis. A map that is folded stands for what it reads."""
+    cut = (
+        own
+        for member in members
+        for own in (member, member.folds)
+        if own and own.planner and own.axis is not None
+    )
+    return sum(prod(_cut(member.shape, member.axis, 1)) * ITEM_BYTES[member.dtype] for member in cut)
 
 
-def _plan_partial(draft: Draft, x: View, *, formula: str) -> None:
+def cuts_rows(members: Sequence[Member]) -> bool:
+    """Whether the axis is the innermost of some matrix, whose strips are then not contiguous."""
+    every = (own for member in members for own in (member, member.folds) if own)
+    return any(own.axis == len(own.shape) - 1 and len(long_axes(own.shape)) > 1 for own in every)
+
+
+def _call_of(member: Member, rows: int) -> tuple[Callable[..., None], dict[str, Any]]:
+    assert member.planner
+    options = dict(member.options)
+    if not (map_ := member.folds):
+        return member.planner, options | (
+            {"shape": _cut(member.shape, member.axis, rows)} if member.op == "map" else {}
+        )
+    described = {"shape": _cut(map_.shape, map_.axis, rows), "dtype": map_.dtype, **dict(map_.options)}
+    return plan_fold, described | {name: options[name] for name in ("formula", "axis")}
+
+
+def _plan_partial(draft: Draft, x: View, *, formula: str, axis: Shape) -> None:
     assert draft.out
     emit_totals(draft, formula, x, draft.result(draft.out.shape, draft.out.dtype))
     draft.choose("reduce", "of one strip")
@@ -116,8 +143,8 @@ class _Strip:
                 continue
             is_last = member is members[-1]
             views.append(out if is_last else result.placed(_OWN, self._reserve(result.extent_bytes()[1])))
-            options: Any = dict(member.options) | ({"shape": result.shape} if member.op == "map" else {})
-            program = make_plan(member.op, member.planner, target, *inputs, out=views[-1], **options).program
+            planner, options = _call_of(member, rows)
+            program = make_plan(member.op, planner, target, *inputs, out=views[-1], **options).program
             starts = {SCRATCH: (_OWN, self._reserve(program.scratch_bytes)), RESULT: (views[-1].buffer, 0)}
             starts |= {FIRST_INPUT + i: (view.buffer, 0) for i, view in enumerate(inputs) if view}
             for phase in program.phases:
@@ -136,9 +163,8 @@ class _Strip:
 
 
 def _strips(members: Sequence[Member], length: int, least: int) -> Split:
-    most = larger(_STRIP_BYTES // row_bytes(members), least)
-    is_inner = any(member.axis == len(member.shape) - 1 for member in members if len(member.shape) > 1)
-    unit = BLOCK if is_inner or most >= 4 * BLOCK else 1
+    most = larger(STRIP_BYTES // row_bytes(members), least)
+    unit = BLOCK if cuts_rows(members) or most >= 4 * BLOCK else 1
     return Split(length, smaller(even_chunk(length, most, unit), length))
 
 
@@ -150,10 +176,10 @@ def plan_strips(
     out = destination = draft.result(last.shape, last.dtype)
     if not draft.needs_kernel:
         return
-    first = next(member for member in members if member.axis is not None)
+    first = next(own for member in members for own in (member.folds, member) if own and own.axis is not None)
     length, out_axis, least = first.shape[first.axis or 0], last.axis, 1
     if last.axis is None:
-        x, options = members[(last.inputs[0] or 0) - len(sources)], dict(last.options)
+        x, options = last.folds or members[(last.inputs[0] or 0) - len(sources)], dict(last.options)
         final, formula = (
             with_reduced_axes(out, x.shape, options["axis"]),
             options["formula"].replace("mean", "sum"),
@@ -166,7 +192,10 @@ def plan_strips(
         destination = draft.temporary(
             _cut(final.shape, out_axis, strips.parts), accumulator(formula, out.dtype)
         )
-        members = *earlier, replace(last, planner=_plan_partial, options=(("formula", formula),))
+        members = (
+            *earlier,
+            replace(last, planner=_plan_partial, options=(("formula", formula), ("axis", options["axis"]))),
+        )
 
     outer = {_OUT: (destination, out_axis)} | dict(enumerate(zip(sources, axes, strict=True), _SOURCES))
     steps = {

@@ -73,6 +73,19 @@ def test_every_ufunc(name, types):
             check_ufunc(UFUNCS[name], own)
 
 
+@pytest.mark.parametrize("exponent", [1, 2, 3, 4, 0.5, -0.5, 1.5, -1.5, -1, -2, 0])
+def test_constant_powers(exponent):
+    x = edges("float32")
+    np.testing.assert_allclose(
+        nk.compile(lambda x: x**exponent)(x), plainly(np.power, (x, exponent))[0], 3e-7
+    )
+
+
+def test_a_negative_power_of_integers_is_an_error():
+    with pytest.raises(ValueError, match="negative"):
+        nk.compile(lambda n: 2**n)(COUNTS)
+
+
 def test_scipys_functions_are_known_by_name():
     special = pytest.importorskip("scipy.special")
     assert_like_numpy(lambda x: [f(x) for f in (special.erf, special.erfc, special.expit, special.ndtr)], A)

@@ -42,6 +42,10 @@ FUSED = [
     (lambda x, y: np.sqrt(((x[:, None, :3] - y[:, :3]) ** 2).sum(2)), ["map"]),
     (lambda x, y: np.sin(x[0]) * y + 1, ["sin", "map"]),
     (lambda x, y: (x * y).sum(), ["strips"]),
+    (lambda x, y: (x > y).sum(0), ["strips"]),
+    (lambda x, y: (x[:, ::2] + 1).prod(1), ["strips"]),
+    (lambda x, y: (x[:, None, :5] * y[:, :5]).min((0, 1)), ["strips"]),
+    (lambda x, y: (x - x.mean(0)) / x.std(0), ["strips"]),
     (lambda x, y: np.abs(x - y).max(0), ["strips"]),
     (lambda x, y: (x * y).mean((0, 1), keepdims=True), ["strips"]),
     (lambda x, y: ((x[:, None] - y) ** 2).sum(-1).argmin(1), ["strips"]),
@@ -55,7 +59,7 @@ FUSED = [
 
 @pytest.mark.parametrize(("function", "kernels"), FUSED)
 def test_formulas_fuse(function, kernels, monkeypatch):
-    monkeypatch.setattr(strips, "_STRIP_BYTES", 2000)
+    monkeypatch.setattr(strips, "STRIP_BYTES", 2000)
     monkeypatch.setattr(memory, "borrow_scratch", lambda count: guarded(np.empty(count, np.uint8)))
     monkeypatch.setattr(memory, "give_back", lambda scratch: None)
     assert kernels_of(function, X, Y) == kernels

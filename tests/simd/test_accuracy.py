@@ -52,8 +52,8 @@ EXACT = {
 }
 BOUNDS = {
     **NUMPYS,
-    "erfc": (1, 64),
-    "ndtr": (1, 64),
+    "erfc": (1, 20),
+    "ndtr": (1, 20),
     "exp": (1.5, 2),
     "erf": (4, 4),
     "tanh": (2, 2),

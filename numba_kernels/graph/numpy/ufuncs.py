@@ -95,6 +95,10 @@ def _constant_power(base: Traced, exponent: Any) -> Any:
     if exponent in range(1, _LARGEST_MULTIPLIED_POWER + 1) and base.value.type_name not in dtypes.HALVES:
         square = [base * base] * int(exponent // 2)
         return reduce(np.multiply, square + [base.copied("power")] * int(exponent % 2))
+    if exponent in (-0.5, 1.5, -1.5) and base.itemsize > 2:
+        # A power of -0.0 or of -inf is that of its magnitude.
+        x: Any = np.where(base == -np.inf, np.inf, base + 0.0)
+        return x * np.sqrt(x) if exponent > 0 else 1 / np.sqrt(x) if exponent == -0.5 else 1 / np.sqrt(x) / x
     return np.sqrt(base) if exponent == 0.5 else 1 / base if exponent == -1 else None
 
 

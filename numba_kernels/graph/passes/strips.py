@@ -1,19 +1,20 @@
 """Finds maps and reductions that can run a strip at a time, so that what is between them is never stored."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from math import prod
 
 from numba_kernels.graph.ir import WEIGHT, Graph, Node, Value
-from numba_kernels.graph.planning import call
+from numba_kernels.graph.planning import call, formula_of
 from numba_kernels.graph.rewrite import Editor, rewrite
 from numba_kernels.ops.traits import Trait
 from shapes.operands import MOST_OPERANDS
-from shapes.reduce.strips import PARTIAL_SHARE, Member, row_bytes
+from shapes.reduce.strips import PARTIAL_SHARE, STRIP_BYTES, Member, cuts_rows, row_bytes
 from shapes.view import Shape, long_axes
 
 _MOST_NODES = 24
 _LONGEST_ROW_BYTES = 2**20
-_FEWEST_LONG_ROWS = 16
+_FEWEST_LONG_ROWS, _NARROWEST_STRIP = 16, 128
 _MOST_SHORT_PARTIALS = 4096
 _DEEPEST_PRODUCT, _LARGE_PRODUCT, _LARGEST_PACKED = 128, 2**20, 2**20
 _TOTALS = ("sum", "mean", "prod", "max", "min")
@@ -80,26 +81,45 @@ class _Region:
     """Of each of their results."""
     reads: dict[Node, Axes] = field(default_factory=dict)
 
-    def members(self) -> tuple[tuple[Member, ...], list[tuple[Value, int | None]]]:
-        """And the sources. One that is read in two ways comes twice."""
-        nodes = self.nodes[::-1]
-        uses = {node: list(zip(node.operands, self.reads[node], strict=True)) for node in nodes}
-        sources = list(dict.fromkeys(use for own in uses.values() for use in own if use[0] not in self.axes))
-        numbers = {
-            use: i for i, use in enumerate((*sources, *((n.output, self.axes[n.output]) for n in nodes)))
-        }
-        members = []
-        for node in nodes:
-            own, operator, value = iter(uses[node]), node.operator, node.output
-            inputs = tuple(numbers[next(own)] if given else None for given in node.inputs)
-            options = tuple({**operator.fixed, **node.options}.items()) if operator else ()
+    def sources(self) -> list[tuple[Value, int | None]]:
+        """Each with the axis that is cut. One that is read in two ways comes twice."""
+        uses = (
+            use for node in reversed(self.nodes) for use in zip(node.operands, self.reads[node], strict=True)
+        )
+        return list(dict.fromkeys(use for use in uses if use[0] not in self.axes))
+
+    def _folded_maps(self) -> dict[Value, Node]:
+        """Those that only one reduction reads, by their results."""
+        uses = Counter(value for node in self.nodes for value in node.operands)
+        reduced = {node.operands[0] for node in self.nodes if node.op in _TOTALS}
+        return {n.output: n for n in self.nodes if n.output in reduced and uses[n.output] == 1 and _is_map(n)}
+
+    def members(self) -> tuple[Member, ...]:
+        folded = self._folded_maps()
+        nodes = [node for node in reversed(self.nodes) if node.output not in folded]
+        results = ((node.output, self.axes[node.output]) for node in nodes)
+        numbers = {use: i for i, use in enumerate((*self.sources(), *results))}
+
+        def member_for(node: Node) -> Member:
+            operator, value, inner = node.operator, node.output, folded.get(node.operands[0])
+            options = {**operator.fixed, **node.options} if operator else {}
             if node.is_product and sum(move[1] == (1, 0) for move in node.moves_in.get(WEIGHT, ())) % 2:
-                options += (("transpose_b", not node.options["transpose_b"]),)
-            planner = operator.planner if operator else None
-            members.append(
-                Member(node.op, planner, inputs, options, value.shape, value.type_name, self.axes[value])
+                options["transpose_b"] = not options["transpose_b"]
+            options = {"expression": formula_of(node)} if value in folded else options
+            reader = inner or node
+            uses = zip(reader.operands, self.reads[reader], strict=True)
+            return Member(
+                node.op,
+                operator.planner if operator else None,
+                inputs=tuple(numbers[next(uses)] if given else None for given in reader.inputs),
+                options=tuple(options.items()),
+                shape=value.shape,
+                dtype=value.type_name,
+                axis=self.axes[value],
+                folds=member_for(inner) if inner else None,
             )
-        return tuple(members), sources
+
+        return tuple(map(member_for, nodes))
 
     @property
     def saves_a_pass(self) -> bool:
@@ -136,7 +156,7 @@ class _Finder:
             )
             (axis, *others), count = (
                 {own for value, own in pairs if value is node.output},
-                len(region.members()[1]),
+                len(region.sources()),
             )
             is_roomy = count + len(node.operands) <= MOST_OPERANDS - 2
             if axis is not None and not others and is_roomy and (own := _cut_axes(node, axis)):
@@ -163,9 +183,14 @@ class _Finder:
         fallback = None
         for length, axis, reads in self._candidates(root) if root.operator and not root.is_product else ():
             if (region := self._grown(root, axis, reads)).saves_a_pass:
-                if row_bytes(region.members()[0]) <= _LONGEST_ROW_BYTES:
+                members = region.members()
+                if row_bytes(members) <= (
+                    STRIP_BYTES // _NARROWEST_STRIP if cuts_rows(members) else _LONGEST_ROW_BYTES
+                ):
                     return region
-                fallback = fallback or (region if length >= _FEWEST_LONG_ROWS else None)
+                # Even strips that outgrow the cache are better than storing what is reduced.
+                if length >= _FEWEST_LONG_ROWS and root.op in _TOTALS + _POSITIONS:
+                    fallback = fallback or region
         return fallback
 
 
@@ -181,7 +206,7 @@ def run_in_strips(graph: Graph) -> None:
     def join(editor: Editor, root: Node) -> Node | None:
         if not (root.outputs and (region := regions.pop(root.output, None))):
             return None
-        members, sources = region.members()
+        members, sources = region.members(), region.sources()
         return call(
             "strips", *(own for own, _ in sources), members=members, axes=tuple(own for _, own in sources)
         )

@@ -38,7 +38,12 @@ def evaluate(expression: Expression, known: Known) -> Vector:
     return known[expression]
 
 
-def _is_narrow(expression: Expression) -> bool:
+def scalars_of(expression: Expression, numbers: Pointer) -> Known:
+    slots = (part for part in expression.parts() if isinstance(part, Slot))
+    return {slot: number_as(numbers[slot.position], slot.dtype) for slot in slots}
+
+
+def is_narrow(expression: Expression) -> bool:
     """Otherwise one vector already gives the CPU several chains, and a second would only spill."""
     calls = (part for part in expression.parts() if isinstance(part, Call))
     return expression.cycles <= _MOST_WIDENED_CYCLES and all(call.dtype != "float64" for call in calls)
@@ -71,7 +76,7 @@ def build(kind: LoopKind) -> Routine:
                 (out + first).store(vector_at(first, count), count)
 
         head = index(0)
-        if kind.expression.is_long and _is_narrow(kind.expression) and not kind.bypasses_caches:
+        if kind.expression.is_long and is_narrow(kind.expression) and not kind.bypasses_caches:
             # Several vectors at once keep the CPU busy while each waits for its own chain of instructions.
             wide = 2 * LANES
             head = length - length % wide
@@ -101,8 +106,7 @@ def build(kind: LoopKind) -> Routine:
 
     @codegen
     def map_rows(streams: Pointer, rows: Vector, length: Vector, numbers: Pointer) -> None:
-        slots = (part for part in kind.expression.parts() if isinstance(part, Slot))
-        scalars: Known = {slot: number_as(numbers[slot.position], slot.dtype) for slot in slots}
+        scalars = scalars_of(kind.expression, numbers)
         starts = [streams[i].start.cast(element) for i, element in enumerate((kind.stored, *kind.sources))]
         row_strides = [streams[i].row_stride for i in range(len(starts))]
         for row in repeat(rows):

@@ -22,7 +22,7 @@ _LANES = 16
 _ERRORS = MOST_COLUMNS + _LANES
 """From a column's total to its rounding error."""
 _LONG_LINE = 512
-_COMBINERS: dict[str, Callable[[Vector, Vector], Vector]] = {
+COMBINERS: dict[str, Callable[[Vector, Vector], Vector]] = {
     "sum": operator.add,
     "prod": operator.mul,
     "max": maximum,
@@ -51,7 +51,7 @@ def _fold_compensated(total: Vector, error: Vector) -> tuple[Vector, Vector]:
 def build(kind: TotalsKind) -> Routine:
     formula, source, dtype, stored = kind.formula, kind.source, kind.accumulator, kind.stored
     loop, group, compensated = kind.loop, kind.group, kind.compensated
-    combine, seed = _COMBINERS[formula], neutral(formula, dtype)
+    combine, seed = COMBINERS[formula], neutral(formula, dtype)
     loaded = working(source) if source in FLOATS else dtype
     as_source, as_stored = cast_to(source), cast_to(stored)
     new_totals = on_stack(dtype, _ERRORS * (1 + compensated))

@@ -1,0 +1,100 @@
+"""A reduction of an expression, whose values never leave the registers. It is for one strip."""
+
+from dataclasses import dataclass
+from math import prod
+
+from shapes.axes import merged, turns
+from shapes.elementwise.expression import Expression, Number, with_slots
+from shapes.elementwise.map import MapOperands, contiguous, emit_map
+from shapes.elementwise.walks import OUT, MapAxis
+from shapes.plan import Draft, spec
+from shapes.reduce.rules import with_reduced_axes
+from shapes.reduce.totals import accumulator, emit_totals
+from shapes.symbolic.size import fixed
+from shapes.target import BLOCK
+from shapes.view import Shape, View
+
+_SHORTEST_LINE = 8
+
+
+@dataclass(frozen=True)
+class FoldJob:
+    """A task is a turn of `axes`."""
+
+    axes: tuple[MapAxis, ...]
+    column: MapAxis
+    """The innermost kept axis."""
+    line: MapAxis
+    """The reduced one."""
+    scalars: tuple[Number, ...]
+    divisor: float
+
+
+@dataclass(frozen=True)
+class FoldKind:
+    expression: Expression
+    sources: tuple[str, ...]
+    moves: tuple[int, ...]
+    """For each source, 1 if it is contiguous along the lanes, and 0 if it is one value."""
+    along_line: bool
+    """Whether the lanes run along the line, or else along the column."""
+    formula: str
+    dtype: str
+    """Of the expression."""
+    accumulator: str
+    stored: str
+
+
+def _axes(views: list[View], shape: Shape, reduced: Shape) -> tuple[list[MapAxis], list[MapAxis]]:
+    """The kept ones, and the reduced ones."""
+    strides = zip(*(view.broadcast_to(shape).strides for view in views), strict=True)
+    axes = list(map(MapAxis, shape, strides))
+    kept, lines = (
+        merged(axis for i, axis in enumerate(axes) if (i in reduced) == own) for own in (False, True)
+    )
+    return kept or [MapAxis(1, (0,) * len(views))], lines
+
+
+def _is_direct(axis: MapAxis) -> bool:
+    return all(stride in (0, 1) for stride in axis.strides[OUT + 1 :])
+
+
+def _with_axis_last(draft: Draft, view: View, rank: int, axis: int) -> View:
+    view = view.with_rank(rank)
+    if view.shape[axis] == 1 or view.strides[axis] in (0, 1):
+        return view
+    order = [*range(axis), *range(axis + 1, rank), axis]
+    return contiguous(draft, view.permuted(order), view.dtype).permuted(map(order.index, range(rank)))
+
+
+def plan_fold(
+    draft: Draft, *given: View, expression: Expression, shape: Shape, dtype: str, formula: str, axis: Shape
+) -> None:
+    """The expression has this shape and type. `out` says whether the reduced axes are kept."""
+    assert draft.out
+    out, sources = with_reduced_axes(draft.result(draft.out.shape, draft.out.dtype), shape, axis), list(given)
+    formula, divisor = ("sum", prod(shape[i] for i in axis)) if formula == "mean" else (formula, 1)
+    (*_, column), lines = _axes([out, *sources], shape, axis)
+    is_wide = column.size >= BLOCK and column.strides[OUT] == 1 and _is_direct(column)
+    is_long = len(lines) == 1 and lines[0].size >= _SHORTEST_LINE
+    if is_long and not is_wide and len(axis) == 1:
+        sources = [_with_axis_last(draft, view, len(shape), axis[0]) for view in sources]
+    (*kept, column), lines = _axes([out, *sources], shape, axis)
+    along_line = is_long and _is_direct(lines[0])
+    draft.choose("reduce.fold", "each value is added as it is computed")
+    if not (along_line or (is_wide and len(lines) == 1)):
+        emit_map(draft, expression, sources, values := draft.temporary(shape, dtype))
+        emit_totals(draft, formula, values, out, divisor)
+        return
+    expression, scalars = with_slots(expression, dtype)
+    moves = tuple(map(fixed, (lines[0] if along_line else column).strides[OUT + 1 :]))
+    types, total = tuple(view.dtype for view in sources), accumulator(formula, out.dtype)
+    kind = FoldKind(expression, types, moves, along_line, formula, dtype, total, out.dtype)
+    costs = draft.target.costs
+    draft.run(
+        spec("reduce.fold", kind),
+        FoldJob(tuple(kept) or (MapAxis(1, column.strides),), column, lines[0], scalars, divisor),
+        MapOperands(out, tuple(sources)),
+        tasks=turns(kept),
+        cycles=prod(shape) * (costs.reduced_element + expression.cycles) + costs.reduced_result * out.size,
+    )
