@@ -80,7 +80,8 @@ def new_result(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[..., np.ndarray]:
-    return np.empty if prod(shape) * dtype.itemsize < ALIGNED_FROM_BYTES else new_result
+    """For a shape that repeats. Up to malloc's threshold for mapping pages, NumPy's own is quickest."""
+    return np.empty if prod(shape) * dtype.itemsize < 2**17 else new_result
 
 
 def borrow_scratch(count: int) -> np.ndarray:

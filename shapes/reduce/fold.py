@@ -12,9 +12,11 @@ from shapes.reduce.rules import with_reduced_axes
 from shapes.reduce.totals import accumulator, emit_totals
 from shapes.symbolic.size import fixed
 from shapes.target import BLOCK
-from shapes.view import Shape, View
+from shapes.view import Shape, View, long_axes
 
-_SHORTEST_LINE = 8
+_SHORTEST_LINE, _SHORT_LINE = 8, 64
+"""Below the second, combining the lanes of each line would take longer than filling them."""
+_LEAST_REUSE = 8
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,23 @@ def _with_axis_last(draft: Draft, view: View, rank: int, axis: int) -> View:
     return contiguous(draft, view.permuted(order), view.dtype).permuted(map(order.index, range(rank)))
 
 
+def _is_wide(column: MapAxis) -> bool:
+    return column.size >= BLOCK and column.strides[OUT] == 1 and _is_direct(column)
+
+
+def _rearranged(draft: Draft, out: View, sources: list[View], shape: Shape, reduced: Shape) -> list[View]:
+    """With copies that let the lanes run along the line or, if that is short, along the last kept axis."""
+    (*_, column), lines = _axes([out, *sources], shape, reduced)
+    if len(reduced) != 1 or not lines or _is_wide(column):
+        return sources
+    (axis,), kept = reduced, [own for own in long_axes(shape) if own not in reduced]
+    if kept and lines[0].size < _SHORT_LINE and shape[kept[-1]] >= _SHORT_LINE:
+        scattered = (view for view in sources if view.broadcast_to(shape).strides[kept[-1]] not in (0, 1))
+        axis = kept[-1] if all(view.size * _LEAST_REUSE <= prod(shape) for view in scattered) else axis
+    is_long = shape[axis] >= _SHORTEST_LINE
+    return [_with_axis_last(draft, view, len(shape), axis) for view in sources] if is_long else sources
+
+
 def plan_fold(
     draft: Draft, *given: View, expression: Expression, shape: Shape, dtype: str, formula: str, axis: Shape
 ) -> None:
@@ -74,15 +93,16 @@ def plan_fold(
     assert draft.out
     out, sources = with_reduced_axes(draft.result(draft.out.shape, draft.out.dtype), shape, axis), list(given)
     formula, divisor = ("sum", prod(shape[i] for i in axis)) if formula == "mean" else (formula, 1)
-    (*_, column), lines = _axes([out, *sources], shape, axis)
-    is_wide = column.size >= BLOCK and column.strides[OUT] == 1 and _is_direct(column)
-    is_long = len(lines) == 1 and lines[0].size >= _SHORTEST_LINE
-    if is_long and not is_wide and len(axis) == 1:
-        sources = [_with_axis_last(draft, view, len(shape), axis[0]) for view in sources]
+    sources = _rearranged(draft, out, sources, shape, axis)
     (*kept, column), lines = _axes([out, *sources], shape, axis)
-    along_line = is_long and _is_direct(lines[0])
+    is_wide = len(lines) == 1 and _is_wide(column)
+    along_line = (
+        len(lines) == 1
+        and lines[0].size >= (_SHORT_LINE if is_wide else _SHORTEST_LINE)
+        and _is_direct(lines[0])
+    )
     draft.choose("reduce.fold", "each value is added as it is computed")
-    if not (along_line or (is_wide and len(lines) == 1)):
+    if not (along_line or is_wide):
         emit_map(draft, expression, sources, values := draft.temporary(shape, dtype))
         emit_totals(draft, formula, values, out, divisor)
         return

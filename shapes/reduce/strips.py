@@ -1,12 +1,11 @@
 """Runs maps and reductions together, a strip of one axis at a time, so that their results stay in cache."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 from shapes.axes import Split
-from shapes.dtypes import ITEM_BYTES
 from shapes.integers import ceil_div, even_chunk, larger, last_chunk, round_up, smaller
 from shapes.movement.strided import reshaped
 from shapes.operands import LINE_BYTES, WORKER, Inputs, Operands, Result, Scratch, WorkerScratch
@@ -18,6 +17,8 @@ from shapes.target import BLOCK
 from shapes.view import Shape, View, long_axes
 
 STRIP_BYTES = 2**17
+_MOST_FOLDED = 2**19
+"""Elements of a strip that are never stored. With more there would be too few tasks."""
 _PRODUCT_ROWS = 48
 """So many repay the packing of b."""
 PARTIAL_SHARE = 16
@@ -86,15 +87,11 @@ def _cut(shape: Shape, axis: int | None, rows: int) -> Shape:
     return shape if axis is None else (*shape[:axis], rows, *shape[axis + 1 :])
 
 
-def row_bytes(members: Sequence[Member]) -> int:
-    """Of all the results, for one position along the axis. A map that is folded stands for what it reads."""
-    cut = (
-        own
-        for member in members
-        for own in (member, member.folds)
-        if own and own.planner and own.axis is not None
-    )
-    return sum(prod(_cut(member.shape, member.axis, 1)) * ITEM_BYTES[member.dtype] for member in cut)
+def row_bytes(members: Sequence[Member], sources: Iterable[tuple[View, int | None]]) -> int:
+    """Of all that is read or stored, for one position along the axis."""
+    results = ((View.dense(member.shape, member.dtype), member.axis) for member in members if member.planner)
+    cut = ((view, axis) for view, axis in (*sources, *results) if axis is not None)
+    return sum(prod(_cut(view.shape, axis, 1)) * view.item_bytes for view, axis in cut)
 
 
 def cuts_rows(members: Sequence[Member]) -> bool:
@@ -162,8 +159,9 @@ class _Strip:
         return StripPlace(operand, start + view.offset_bytes, view.item_bytes, self._steps.get(operand, 0))
 
 
-def _strips(members: Sequence[Member], length: int, least: int) -> Split:
-    most = larger(STRIP_BYTES // row_bytes(members), least)
+def _strips(members: Sequence[Member], size_bytes: int, length: int, least: int) -> Split:
+    folded = sum(prod(_cut(own.folds.shape, own.folds.axis, 1)) for own in members if own.folds)
+    most = larger(smaller(STRIP_BYTES // larger(size_bytes, 1), _MOST_FOLDED // larger(folded, 1)), least)
     unit = BLOCK if cuts_rows(members) or most >= 4 * BLOCK else 1
     return Split(length, smaller(even_chunk(length, most, unit), length))
 
@@ -187,7 +185,7 @@ def plan_strips(
         least, out_axis = ceil_div(PARTIAL_SHARE * out.size, prod(_cut(x.shape, x.axis, 1))), x.axis
     if any(member.op == "matmul" for member in members):
         least = larger(least, _PRODUCT_ROWS)
-    strips = _strips(members, length, least)
+    strips = _strips(members, row_bytes(members, zip(sources, axes, strict=True)), length, least)
     if last.axis is None:
         destination = draft.temporary(
             _cut(final.shape, out_axis, strips.parts), accumulator(formula, out.dtype)

@@ -43,6 +43,7 @@ FUSED = [
     (lambda x, y: np.sin(x[0]) * y + 1, ["sin", "map"]),
     (lambda x, y: (x * y).sum(), ["strips"]),
     (lambda x, y: (x > y).sum(0), ["strips"]),
+    (lambda x, y: np.abs(x[:, None, :6] - y[:, :6]).mean(-1), ["strips"]),
     (lambda x, y: (x[:, ::2] + 1).prod(1), ["strips"]),
     (lambda x, y: (x[:, None, :5] * y[:, :5]).min((0, 1)), ["strips"]),
     (lambda x, y: (x - x.mean(0)) / x.std(0), ["strips"]),

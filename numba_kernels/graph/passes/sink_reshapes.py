@@ -8,13 +8,11 @@ from shapes.view import Shape, long_axes
 
 def _before_reshape(editor: Editor, node: Node, value: Value) -> Value | None:
     reshape = editor.producer(value)
-    if not (reshape and reshape.op == "reshape" and editor.uses(value) == node.operands.count(value)):
+    if not (reshape and reshape.op == "reshape"):
         return None
     (source,) = reshape.operands
     earlier = editor.producer(source)
-    if not (
-        earlier and formula_of(earlier) and editor.uses(source) == 1 and value.shape == node.output.shape
-    ):
+    if not (earlier and formula_of(earlier) and value.shape == node.output.shape):
         return None
     before, after = ([own.shape[axis] for axis in long_axes(own.shape)] for own in (source, value))
     return source if len(before) == len(after) and before == after else None

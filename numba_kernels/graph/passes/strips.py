@@ -183,8 +183,8 @@ class _Finder:
         fallback = None
         for length, axis, reads in self._candidates(root) if root.operator and not root.is_product else ():
             if (region := self._grown(root, axis, reads)).saves_a_pass:
-                members = region.members()
-                if row_bytes(members) <= (
+                members, sources = region.members(), ((own.view, cut) for own, cut in region.sources())
+                if row_bytes(members, sources) <= (
                     STRIP_BYTES // _NARROWEST_STRIP if cuts_rows(members) else _LONGEST_ROW_BYTES
                 ):
                     return region

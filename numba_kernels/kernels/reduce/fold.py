@@ -109,8 +109,12 @@ def build(kind: FoldKind) -> Routine:
                     add_run(run, first, vector * BLOCK, None)
                 with when(rest := columns % BLOCK):
                     add_run(run, first, columns - rest, rest)
-            for column in repeat(columns):
-                out[first + column] = finished(totals[column], job)
+            for vector in repeat(columns // BLOCK):
+                (out + (first + vector * BLOCK)).store(finished((totals + vector * BLOCK).load(BLOCK), job))
+            with when(rest := columns % BLOCK):
+                (out + (first + columns - rest)).store(
+                    finished((totals + (columns - rest)).load(BLOCK), job), rest
+                )
 
     @codegen
     def fold_task(job: Pointer, operands: Pointer, cursor: Pointer) -> None:
