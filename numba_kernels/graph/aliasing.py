@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import count
 from typing import NamedTuple
 
 from numba_kernels.graph.ir import Move, Value
@@ -41,6 +42,8 @@ class Hazard(NamedTuple):
 class _Reshape:
     before: Shape
     after: Shape
+    is_view: bool = False
+    """It is surely a view in NumPy, and a copy here."""
 
     @property
     def is_sure(self) -> bool:
@@ -49,17 +52,20 @@ class _Reshape:
 
 
 class _Write(NamedTuple):
+    number: int
     symbol: str
     line: str
-    doubts: tuple[_Reshape, ...]
+
+
+_clock = count(1)
 
 
 @dataclass(eq=False)
 class Memory:
     value: Value
     order: Order
-    writes: list[_Write] = field(default_factory=list)
-    """The list is shared with the reshapes of it that may or may not be copies."""
+    writes: dict[frozenset[_Reshape], _Write] = field(default_factory=dict)
+    """The latest behind each set of doubts. It is shared with the copies that NumPy may have made views."""
 
 
 def _users_line() -> str:
@@ -89,7 +95,7 @@ class Place:
         """As a reshape gives it, or by default one of which nothing is sure."""
         if self.memory.order is Order.C:
             return self
-        seen = self.writes_seen if self.hazards("") else len(self.memory.writes)
+        seen = self.writes_seen if self.hazards("") else next(_clock)
         return replace(self, doubts=(*self.doubts, _Reshape(self.view.shape, shape)), writes_seen=seen)
 
     def viewed(self, move: Move) -> "Place | None":
@@ -101,25 +107,32 @@ class Place:
             own, view=view, moves=(*self.moves, move), read_only=self.read_only or move[0] == "expand"
         )
 
-    def copied(self, value: Value) -> "Place":
-        """The result of a reshape that is not `viewed`."""
-        if self.memory.order is Order.C:
+    def copied(self, value: Value, *, is_view: bool = False) -> "Place":
+        """The result of a reshape that is not `viewed`, or of something that NumPy surely gives as a view."""
+        if self.memory.order is Order.C and not is_view:
             return Place.new(value)
-        memory, doubts = replace(self.memory, value=value), (*self.doubts, _Reshape((0,), ()))
-        return Place(memory, View.dense(value.shape, "uint8"), doubts=doubts, writes_seen=len(memory.writes))
+        memory = Memory(value, Order.UNKNOWN if is_view else self.memory.order, self.memory.writes)
+        doubts = *self.doubts, _Reshape((0,), (), is_view)
+        return Place(memory, View.dense(value.shape, "uint8"), doubts=doubts, writes_seen=next(_clock))
+
+    def _real_doubts(self) -> frozenset[_Reshape]:
+        return frozenset(reshape for reshape in self.doubts if not reshape.is_sure)
 
     def note_write(self, symbol: str) -> None:
-        if self.memory.order is not Order.C:
-            self.memory.writes.append(_Write(symbol, _users_line(), self.doubts))
+        self.memory.writes[self._real_doubts()] = _Write(next(_clock), symbol, _users_line())
 
     def hazards(self, op: str) -> list[Hazard]:
         """Of reading it: a write that may or may not have reached it."""
-        for write in self.memory.writes[self.writes_seen :]:
-            if not all(reshape.is_sure for reshape in set(write.doubts) ^ set(self.doubts)):
-                message = (
-                    f"{op}: {write.symbol} at {write.line} wrote to an array or to a reshape of it. That "
-                    "is a view or a copy by its memory order, which a graph does not follow. "
-                    "Reshape a .copy()."
+        found = []
+        for doubts, write in self.memory.writes.items():
+            if write.number > self.writes_seen and (between := doubts ^ self._real_doubts()):
+                is_view = any(reshape.is_view for reshape in between)
+                what = (
+                    "a diagonal or an einsum" if is_view else "a reshape, which may copy by its memory order,"
                 )
-                return [Hazard(message, self.memory.order is Order.C_IF_ARGUMENTS_ARE)]
-        return []
+                message = f"{op}: {write.symbol} at {write.line} wrote to an array or to {what} of it."
+                advice = " A graph cannot pass that on to the other, so take a .copy() first."
+                found.append(
+                    Hazard(message + advice, self.memory.order is Order.C_IF_ARGUMENTS_ARE and not is_view)
+                )
+        return found

@@ -1,4 +1,4 @@
-"""Python and NumPy give a stand-in no say in `len`, `np.asarray` or `np.zeros`.
+"""Python and NumPy give a stand-in no say in `len`, `isinstance`, `np.asarray` or `np.zeros`.
 
 So a trace runs copies of the user's functions, whose globals have our forms of those.
 """
@@ -6,13 +6,15 @@ So a trace runs copies of the user's functions, whose globals have our forms of 
 import dis
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, MethodType
+from functools import partial
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from numba_kernels.graph.numpy import creation
 from numba_kernels.graph.traced import Traced
+from numba_kernels.ops.blocked import Blocked
 
 _MOST_FUNCTIONS = 64
 _LIBRARIES = frozenset(("numba_kernels", "shapes", "numpy", "scipy", "numba", *sys.stdlib_module_names))
@@ -20,6 +22,23 @@ _LIBRARIES = frozenset(("numba_kernels", "shapes", "numpy", "scipy", "numba", *s
 
 def _length(held: Any) -> Any:
     return held.shape[0] if type(held) is Traced and held.shape else len(held)
+
+
+def _is_instance(held: Any, kinds: Any) -> bool:
+    if type(held) is not Traced:
+        return isinstance(held, kinds)
+    return issubclass(Blocked if held.blocked else held.dtype.type if held.is_scalar else np.ndarray, kinds)
+
+
+_BUILTINS = {"len": _length, "isinstance": _is_instance}
+
+
+def _closed_over(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:
+            yield None
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -44,24 +63,31 @@ class _Numpy:
 
 
 class Source:
-    """A function, and the user's other functions that it names as globals."""
+    """A function, and the user's other functions that it names as globals or closes over."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._names = function, dict[FunctionType, set[str]]()
         self._is_copyable = True
-        pending: list[Any] = [getattr(function, "__func__", function)]
+        inner = function.func if type(function) is partial else function
+        self.instance = getattr(inner, "__self__", None)
+        pending: list[Any] = [getattr(inner, "__func__", inner)]
         while pending and len(self._names) < _MOST_FUNCTIONS:
             if _is_users(own := pending.pop()) and own not in self._names:
                 codes = list(_codes(own.__code__))
                 self._names[own] = names = {name for code in codes for name in code.co_names}
-                pending += (own.__globals__.get(name) for name in names)
-                stores = any(
-                    step.opname.endswith("E_GLOBAL") for code in codes for step in dis.get_instructions(code)
+                pending += (*map(own.__globals__.get, names), *_closed_over(own))
+                steps = (step.opname for code in codes for step in dis.get_instructions(code))
+                self._is_copyable &= (
+                    not any(step.endswith("E_GLOBAL") for step in steps) and "globals" not in names
                 )
-                self._is_copyable &= not (stores or "globals" in names)
 
     def uses(self, *names: str) -> bool:
         return any(not own.isdisjoint(names) for own in self._names.values())
+
+    def named_values(self) -> Iterator[Any]:
+        yield from getattr(self.instance, "__dict__", {}).values()
+        for own, names in self._names.items():
+            yield from (*map(own.__globals__.get, sorted(names)), *_closed_over(own))
 
     @property
     def makes_arrays(self) -> bool:
@@ -69,21 +95,31 @@ class Source:
 
     def rebound(self, *, traces_new_arrays: bool = False) -> Callable[..., Any]:
         forms = creation.CONVERTERS | (creation.MAKERS if traces_new_arrays else {})
-        if not (self._is_copyable and self.uses("len", *forms)):
+        if not (self._is_copyable and self.uses(*_BUILTINS, *forms)):
             return self._function
-        numpy, copies = _Numpy(forms), {}
+        numpy, copies = _Numpy(forms), dict[FunctionType, FunctionType]()
+
+        def copy_of(held: Any) -> Any:
+            if type(held) is MethodType:
+                return MethodType(copy_of(held.__func__), held.__self__)
+            if type(held) is partial:
+                return partial(copy_of(held.func), *map(copy_of, held.args), **held.keywords)
+            return numpy if held is np else copies.get(held, held) if _is_users(held) else held
+
+        def cell_for(cell: CellType, held: Any) -> CellType:
+            """Any other is shared, so that `nonlocal` still works."""
+            return CellType(held) if held is np or _is_users(held) else cell
+
         for own in self._names:
-            copies[own] = FunctionType(
-                own.__code__, {"len": _length} | own.__globals__, None, own.__defaults__, own.__closure__
+            cells = tuple(map(cell_for, own.__closure__ or (), _closed_over(own)))
+            copy = copies[own] = FunctionType(
+                own.__code__, _BUILTINS | own.__globals__, None, own.__defaults__, cells
             )
-            copies[own].__kwdefaults__ = own.__kwdefaults__
-            vars(copies[own]).update(vars(own))
+            copy.__kwdefaults__, copy.__dict__ = own.__kwdefaults__, own.__dict__
         for own, copy in copies.items():
-            for name in self._names[own] & own.__globals__.keys():
-                held = own.__globals__[name]
-                copy.__globals__[name] = (
-                    numpy if held is np else copies.get(held, held) if _is_users(held) else held
-                )
-        if isinstance(self._function, MethodType):
-            return MethodType(copies[self._function.__func__], self._function.__self__)  # type: ignore[index]
-        return copies.get(self._function, self._function)  # type: ignore[call-overload]
+            names = self._names[own] & own.__globals__.keys()
+            copy.__globals__.update((name, copy_of(own.__globals__[name])) for name in names)
+            for cell, original in zip(copy.__closure__ or (), own.__closure__ or (), strict=True):
+                if cell is not original:
+                    cell.cell_contents = copy_of(cell.cell_contents)
+        return copy_of(self._function)

@@ -10,6 +10,7 @@ import numpy as np
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.nesting import Nest, rebuilt
+from numba_kernels.graph.outside import keeping_containers, keeping_state
 from numba_kernels.graph.passes import Pass, optimise
 from numba_kernels.graph.planning import remembering_checks
 from numba_kernels.graph.protocol import FORMS
@@ -75,7 +76,7 @@ class _Recording:
     ) -> None:
         def with_nested_arguments(*leaves: Any) -> Any:
             args, kwargs = rebuilt(given.nest, iter(leaves))
-            return function(*args, **kwargs)
+            return keeping_containers(function, args, kwargs)
 
         self._recipe, self._general, self._scope = recipe, general, Scope()
         self._key, self._inputs, self._numbers = given.key, given.inputs, given.numbers
@@ -140,7 +141,12 @@ def trace_of(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Gr
 
 def record(recipe: Recipe, given: Given, *, runnable: bool) -> list[Part]:
     """Unless it is to be `runnable`, the last segment compiles nothing."""
-    source, reason = Source(recipe.function), "the function calls type(), which a symbolic number cannot fool"
+    with keeping_state(source := Source(recipe.function)):
+        return _first_that_works(recipe, given, source, runnable)
+
+
+def _first_that_works(recipe: Recipe, given: Given, source: Source, runnable: bool) -> list[Part]:
+    reason = "the function calls type(), which a symbolic number cannot fool"
     # New arrays stay NumPy's, on which everything works, unless the function turns out to need otherwise.
     ways = [source.rebound(traces_new_arrays=traced) for traced in (False, True)[: 1 + source.makes_arrays]]
     for function in () if source.uses("type") else ways:

@@ -14,12 +14,11 @@ from numba_kernels.graph.protocol import FORMS, call_form, refuse
 from numba_kernels.ops import movement
 from numba_kernels.ops.dispatch import Deferred, Operator, Options
 from shapes.symbolic.size import fixed
-from shapes.view import Shape
 
 _METHODS = frozenset(
     (
         *("all", "any", "argmax", "argmin", "cumsum", "max", "mean", "min", "prod", "std", "sum", "var"),
-        *("clip", "conj", "conjugate", "diagonal", "dot", "ravel", "repeat", "round", "squeeze", "swapaxes"),
+        *("clip", "diagonal", "dot", "ravel", "repeat", "round", "squeeze", "swapaxes"),
         *("take", "trace"),
     )
 )
@@ -65,8 +64,7 @@ class Traced(Deferred, NDArrayOperatorsMixin):
         self, tracer: Recorder, value: Value, blocked: bool = False, place: Place | None = None
     ) -> None:
         self.tracer, self.blocked, self.is_scalar = tracer, blocked, False
-        self.shape: Shape = value.shape
-        self.dtype, self.place = value.dtype, place or Place.new(value)
+        self.place = place or Place.new(value)
         self._value, self._taken_from = value, self.place.memory.value
         tracer.adopt(self)
 
@@ -79,11 +77,17 @@ class Traced(Deferred, NDArrayOperatorsMixin):
     def forget_value(self) -> None:
         self._taken_from = None  # type: ignore[assignment]
 
+    shape: Any = property(
+        lambda self: self._value.shape, lambda self, new: refuse("Setting .shape", "Use .reshape().")
+    )
+    dtype: Any = property(lambda self: self._value.dtype, lambda self, new: refuse("Setting .dtype"))
+    flat = property(lambda self: refuse("ndarray.flat"), lambda self, new: self.flat)
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: prod(self.shape))
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
-    real = property(lambda self: self)
+    real = property(lambda self: self, lambda self, new: self.fill(new))
+    conj = conjugate = lambda self: self
     T = property(lambda self: self if self.is_scalar else movement.transpose(self))
     mT = property(lambda self: np.swapaxes(self, -1, -2))
 
@@ -102,6 +106,12 @@ class Traced(Deferred, NDArrayOperatorsMixin):
         """As NumPy would give it: a scalar if it has no axes, and else in the operands' memory order."""
         self.place.memory.order = max(map(order_of, operands), default=Order.C)
         self.is_scalar = not self.shape
+        return self
+
+    def as_view_of(self, source: "Traced") -> "Traced":
+        """For a copy that NumPy would give as a view. A write that one of them would miss is then refused."""
+        self.place = source.place.copied(self.value, is_view=True)
+        self._taken_from = self.place.memory.value
         return self
 
     def __copy__(self) -> "Traced":
@@ -130,12 +140,7 @@ class Traced(Deferred, NDArrayOperatorsMixin):
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
-            function = getattr(np, name)
-            return (
-                partial(function, self)
-                if type(function) is np.ufunc
-                else partial(call_form, function, name, self)
-            )
+            return partial(call_form, getattr(np, name), name, self)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced array has no attribute {name!r}")
         refuse(f"ndarray.{name}")
@@ -189,6 +194,9 @@ class Traced(Deferred, NDArrayOperatorsMixin):
 
     def __index__(self) -> int:
         return int(self) if self.dtype.kind in "iu" and not self.shape else self.__array__()
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item()) if digits is None else self.round(digits)
 
     def __float__(self) -> NoReturn:
         refuse("float() of an array, as in the functions of `math`,", "Use NumPy's function, or .item().")

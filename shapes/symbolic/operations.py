@@ -8,7 +8,9 @@ from typing import Any
 
 LIMIT = 2**52
 """A tape computes in float64, which is exact for integers below this. Past it, sizes are fixed."""
-INPUT, ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, MODULO, SMALLER, LARGER, IF_NEGATIVE, SINGLE = range(11)
+INPUT, ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, MODULO, SMALLER, LARGER, IF_NEGATIVE, SINGLE, POWER = (
+    range(12)
+)
 Range = tuple[Any, Any]
 _WIDEST = 2.0**200
 
@@ -32,11 +34,14 @@ VALUES: dict[int, Callable[..., Any]] = {
     LARGER: max,
     IF_NEGATIVE: lambda test, chosen, otherwise: chosen if test < 0 else otherwise,
     SINGLE: _to_single,
+    POWER: operator.pow,
 }
 
 
 def range_of(operation: int, a: Range, b: Range = (0, 0), c: Range = (0, 0)) -> Range:
-    """A divisor's range must not hold 0."""
+    """A divisor's range must not hold 0, and a base must be positive."""
+    if operation == POWER:
+        return 0.0, inf
     if operation == SUBTRACT:
         return a[0] - b[1], a[1] - b[0]
     if operation == MODULO:

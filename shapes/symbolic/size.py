@@ -10,7 +10,7 @@ from collections.abc import Callable
 from math import inf, nextafter
 from typing import Any
 
-from shapes.symbolic.operations import ADD, DIVIDE, FLOOR_DIVIDE, LARGER, MODULO, MULTIPLY, SUBTRACT
+from shapes.symbolic.operations import ADD, DIVIDE, FLOOR_DIVIDE, LARGER, MODULO, MULTIPLY, POWER, SUBTRACT
 from shapes.symbolic.polynomials import Polynomial
 
 _NUMBERS = int, float, bool
@@ -35,6 +35,16 @@ def _arithmetic(operation: int, function: Callable[[Any, Any], Any]) -> tuple[An
         return function(fixed(a), fixed(b))
 
     return lambda a, b: apply(a, b, b, a), lambda a, b: apply(b, a, b, a)
+
+
+def _power(base: Any, exponent: Any, size: "Size") -> Any:
+    """A whole size is fixed, so that a scale such as `depth ** -0.5` is a constant that can be fused."""
+    if any(hasattr(type(own), "takes_sizes") for own in (base, exponent)):
+        return NotImplemented
+    base, exponent = (own if type(present(own)) is float else fixed(own) for own in (base, exponent))
+    if all(type(present(own)) in _NUMBERS for own in (base, exponent)) and base > 0:
+        return size.scope.apply(POWER, base, exponent)
+    return fixed(base) ** fixed(exponent)
 
 
 def _fixing(function: Any) -> Any:
@@ -136,11 +146,11 @@ class Size:
         return self.__floor__() if self >= 0 else self.__ceil__()
 
     def __pow__(self, exponent: Any) -> Any:
-        if hasattr(type(exponent), "takes_sizes"):
-            return NotImplemented
-        return self * self if type(exponent) is int and exponent == 2 else fixed(self) ** fixed(exponent)
+        return self * self if type(exponent) is int and exponent == 2 else _power(self, exponent, self)
 
-    __rpow__ = _both_fixing(pow)[1]
+    def __rpow__(self, base: Any) -> Any:
+        return _power(base, self, self)
+
     __and__, __rand__ = _both_fixing(operator.and_)
     __or__, __ror__ = _both_fixing(operator.or_)
     __xor__, __rxor__ = _both_fixing(operator.xor)

@@ -90,7 +90,7 @@ def mean_of(x):
 def test_len_and_new_arrays_follow_the_sizes():
     def function(x):
         out = np.zeros(len(x))
-        out[1:] = x[:-1] - mean_of(x)
+        out[1:] = x[np.arange(len(x) - 1)] - mean_of(x)
         return out if len(x) > 3 else -out
 
     fast = nk.compile(function)
@@ -114,6 +114,7 @@ def test_shapes_that_do_not_fit_are_refused_after_some_that_did():
         lambda x, rate: nk.matmul(x, x, alpha=rate) * 2,
         lambda x, rate: nk.leaky_relu(x, rate) + nk.leaky_relu(x, 0.25),
         lambda x, rate: nk.clip(x, -rate, rate),
+        lambda x, rate: x / (1 - 0.9**rate) + rate**0.3,
         lambda x, rate: (
             np.maximum(rate**2, x) * np.cos(rate) + rate * WEIGHT + np.where(x > 0, rate, x) + rate**x
         ),

@@ -248,3 +248,63 @@ def test_a_reshape_that_copies_only_in_c_order():
 def test_a_profile_leaves_the_arguments_alone():
     for x in (X.copy(), cropped(X)):
         assert len(nk.compile(lambda x: operator.iadd(x, 1)).profile(x)) and (x == X).all()
+
+
+def pivot(x, k):
+    row, largest = x[k], x[x[:, 0].argmax()]
+    row -= row.mean()
+    x[k + 1, 0] += x[k, k]
+    x.conj().real *= 2
+    return largest + 0
+
+
+def test_a_traced_scalar_indexes_as_an_int_does():
+    fast = nk.compile(pivot)
+    for k in (0, 1, -2):
+        assert_like_numpy(pivot, X, np.int64(k), fast=fast)
+
+
+def stale_diagonal(x):
+    y = x * 1
+    diagonal = y.diagonal()
+    y *= 2
+    return diagonal
+
+
+class Model:
+    def __init__(self):
+        self.weights, self.rng = np.ones(4), np.random.default_rng(0)
+
+    @nk.compile
+    def step(self, x):
+        self.weights = self.weights - x
+
+    @nk.compile
+    def noisy(self, x):
+        return x + self.rng.normal(size=4)
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "message"),
+    [
+        (lambda p: p.update(w=p["w"] - 1), {"w": X}, "list or dict"),
+        (lambda p: p.append(p[0]), [X], "list or dict"),
+        (lambda x: operator.iadd(np.einsum("ii->i", x), 1), SQUARE.copy(), "einsum"),
+        (stale_diagonal, X, "diagonal"),
+        (lambda x: setattr(x * 1, "shape", (12,)), X, "shape"),
+        (lambda x: setattr(x * 1, "flat", 0), X, "flat"),
+        (lambda x: x + np.random.normal(), X, "random"),
+    ],
+)
+def test_changes_that_a_graph_would_lose(function, argument, message):
+    with pytest.raises(TypeError, match=message):
+        nk.compile(function)(argument)
+
+
+def test_a_method_cannot_change_its_instance():
+    model = Model()
+    with pytest.raises(TypeError, match=r"self\.weights"):
+        model.step(X[0])
+    with pytest.raises(TypeError, match="random"):
+        model.noisy(X[0])
+    assert_same(model.weights, np.ones(4))

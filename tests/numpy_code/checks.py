@@ -35,7 +35,7 @@ def assert_like_numpy(function, *arguments, tolerance=None, fast=None):
     ours, theirs = [], []
     assert flattened(found, ours) == flattened(expected, theirs)
     for own, wanted in zip(ours, theirs, strict=True):
-        assert type(own) is (np.ndarray if isinstance(wanted, np.generic) else type(wanted))
+        assert own is wanted or type(own) is (np.ndarray if isinstance(wanted, np.generic) else type(wanted))
         if not isinstance(wanted, np.ndarray | np.generic):
             assert own == wanted
         elif wanted.dtype.kind == "f":

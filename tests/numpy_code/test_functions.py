@@ -270,6 +270,13 @@ CALLS = [
         str(np.result_type(a, 1.0)),
         [row.sum() for row in b],
     ),
+    lambda a, b, n: (
+        isinstance(a, np.ndarray),
+        np.isscalar(a.sum()),
+        isinstance(b.sum(), float),
+        round(b[0, 0], 1),
+    ),
+    lambda a, b, n: np.where(n > 0, n.astype(np.uint8), -1),
 ]
 
 

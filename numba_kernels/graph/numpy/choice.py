@@ -26,6 +26,9 @@ def _promoted(op: str, *operands: Any) -> list[Traced]:
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Traced:
     if x is None or y is None:
         refuse("np.where of one argument, whose result has a size that depends on the data,")
+    # Unlike a ufunc, it wraps an integer that does not fit.
+    common = result_type(*(own if is_weak(own) else lifted("where", own) for own in (x, y)))
+    x, y = (np.array(own).astype(common) if type(own) is int else own for own in (x, y))
     result = applied("where", lifted("where", condition, bool), *_promoted("where", x, y))
     result.place.memory.order = max(map(order_of, (condition, x, y)))
     return result

@@ -11,8 +11,10 @@ from numba_kernels.graph.nesting import flattened
 from numba_kernels.graph.numpy.operands import is_weak, lifted
 from numba_kernels.graph.protocol import call_form, traces
 from numba_kernels.graph.traced import Traced, order_of
+from numba_kernels.graph.tracer import current_tracer
 from numba_kernels.ops import movement
 from shapes.broadcast import read_shape
+from shapes.symbolic.size import all_fixed, present, varies
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Order = Order.C) -> Traced:
@@ -58,7 +60,22 @@ def _converted(name: str, given: Any, *args: Any, **options: Any) -> Any:
     return getattr(np, name)(given, *args, **options)
 
 
-CONVERTERS = {name: partial(_converted, name) for name in ("array", "asarray", "asanyarray")}
+def _arange(*bounds: Any, **options: Any) -> Any:
+    if (
+        options
+        or len(bounds) > 2
+        or not (any(map(varies, bounds)) and all(isinstance(n, int) for n in bounds))
+    ):
+        return np.arange(*all_fixed(bounds), **options)
+    start, stop = (0, *bounds)[-2:]
+    return current_tracer().ramp((max(stop - start, 0),), "int64", start, 1)
+
+
+CONVERTERS: dict[str, Callable[..., Any]] = {
+    **{name: partial(_converted, name) for name in ("array", "asarray", "asanyarray")},
+    "arange": _arange,
+    "isscalar": lambda held: held.is_scalar if type(held) is Traced else np.isscalar(present(held)),
+}
 MAKERS = {
     name: partial(call_form, getattr(np, name), f"np.{name}") for name in ("empty", "full", "ones", "zeros")
 }

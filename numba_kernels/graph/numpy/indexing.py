@@ -112,9 +112,20 @@ def _picked(x: Any, items: list[Any]) -> Traced:
     return result
 
 
+def _with_scalars_read(items: list[Any]) -> list[Any]:
+    """A traced scalar indexes as an int does, and gives a view. Reading it cuts the graph."""
+    return [
+        own.item() if type(own) is Traced and own.is_scalar and own.dtype != bool else own for own in items
+    ]
+
+
 @traces("getitem")
 def getitem(x: Traced, index: Any) -> Traced:
     items = _items(index)
+    arrays = [own for own in items if not _is_basic(own)]
+    is_element = len(items) == x.ndim == len(arrays) + sum(map(_is_integer, items))
+    if all(type(own) is Traced and own.is_scalar for own in arrays) and not is_element:
+        items = _with_scalars_read(items)
     if not all(map(_is_basic, items)):
         return _picked(lifted("indexing", x), items)
     part = _view(x, items)
@@ -133,7 +144,7 @@ def _for_writing(x: Traced, value: Any, rank: int) -> Traced:
 def setitem(x: Traced, index: Any, value: Any) -> None:
     if x.is_scalar or x.blocked:
         raise TypeError("neither a NumPy scalar nor a Blocked can be assigned to.")
-    items = _items(index)
+    items = _with_scalars_read(_items(index))
     if all(map(_is_basic, items)):
         part = _view(x, items)
         return current_tracer().write("assignment", part, _for_writing(x, value, part.ndim))

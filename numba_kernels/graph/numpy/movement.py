@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from numba_kernels.graph.aliasing import Order
 from numba_kernels.graph.numpy.operands import (
     along,
     axes_of,
@@ -196,12 +195,12 @@ traces(np.triu)(lambda m, k=0: _triangle(m, k, np.greater_equal))
 
 @traces(np.diagonal)
 def diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    """A copy, since NumPy's view of it cannot be written to."""
+    source = a
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     a = a[..., offset:] if offset >= 0 else a[..., -offset:, :]
     count = smaller(*a.shape[-2:])
     square = _reshape(a[..., :count, :count], (*a.shape[:-2], count * count))
-    return np.take(square, positions(count) * (count + 1), -1).copied("diagonal", Order.UNKNOWN)
+    return np.take(square, positions(count) * (count + 1), -1).as_view_of(source)
 
 
 traces(np.trace)(lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis1, axis2).sum(-1))

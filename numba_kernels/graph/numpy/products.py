@@ -148,4 +148,6 @@ def einsum(
         terms.append(term)
     result = terms[0].only(output).in_order(output).copied("einsum").as_result()
     result.place.memory.order = Order.UNKNOWN
+    if len(arrays) == 1 and set(letters) <= set(output) and result.ndim:
+        result.as_view_of(arrays[0])
     return delivered("np.einsum", result, out, "safe")

@@ -16,6 +16,7 @@ _as_words, _as_reals, _as_halves = cast_to("int64"), cast_to("float64"), cast_to
 _as_choices, _as_template = cast_to(ChoicesRecord), cast_to(TemplateRecord)
 _BOUND_BYTES, _INSTRUCTION_BYTES = BOUND.size, INSTRUCTION.size
 _floor = codegen(lambda real: real.intrinsic("floor"))
+_power = codegen(lambda base, exponent: base.intrinsic("pow", exponent))
 _to_single = codegen(lambda real: convert(convert(real, "float32"), "float64"))
 
 
@@ -39,7 +40,7 @@ def _computed(operation: int, a: float, b: float, c: float) -> float:
         return b if b > a else a
     if operation == operations.IF_NEGATIVE:
         return b if a < 0 else c
-    return _to_single(a)
+    return _power(a, b) if operation == operations.POWER else _to_single(a)
 
 
 @helper
