@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from numba_kernels.graph.boundary import Argument
 from numba_kernels.graph.ir import Value
 from numba_kernels.graph.passes.fold_constants import fold_constants
 from numba_kernels.graph.passes.fuse_maps import formula_in_a_map, fused
 from numba_kernels.graph.recording import trace_of
-from numba_kernels.graph.tracer import Argument
 from shapes.elementwise.expression import Call, Expression, X
 
 _TRACED_TYPE = "float64"

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from numba_kernels.graph.boundary import Ending, Fixed
 from numba_kernels.graph.nesting import Nest, flattened
 from numba_kernels.graph.recording import Given, strides_of
 from numba_kernels.graph.segments import fits_a_tape, sorted_out
 from numba_kernels.graph.traced import Traced
-from numba_kernels.graph.tracer import Ending, Fixed
 from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.out import may_overlap_itself

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from numba_kernels.graph.boundary import Argument
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.passes import optimise, passes_for
 from numba_kernels.graph.recording import trace_of
-from numba_kernels.graph.tracer import Argument
 from numba_kernels.kernels.launch import from_njit
 from numba_kernels.ops import intake
 from numba_kernels.ops.attention import attention

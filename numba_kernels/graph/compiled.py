@@ -14,6 +14,7 @@ import numpy as np
 from numpy import ndarray
 
 from numba_kernels.graph.arguments import refuse_unfit, taken_in
+from numba_kernels.graph.boundary import Ending
 from numba_kernels.graph.executor import Linked
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.lock import ProcessLock
@@ -23,7 +24,7 @@ from numba_kernels.graph.profile import Profile, profile
 from numba_kernels.graph.rebinding import Source
 from numba_kernels.graph.recording import FreeAxes, Given, Part, Recipe, elements, record
 from numba_kernels.graph.segments import Segment, Stage, sorted_out
-from numba_kernels.graph.tracer import Algorithm, Constants, Ending, constant_key
+from numba_kernels.graph.tracer import Algorithm, Constants, constant_key
 from numba_kernels.kernels.launch.step import NO_SCRATCH
 from numba_kernels.ops.prepared import remember
 from numba_kernels.ops.targets import current_target

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_kernels.graph.boundary import Argument, Ending
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.nesting import Nest, rebuilt
@@ -16,7 +17,7 @@ from numba_kernels.graph.planning import remembering_checks
 from numba_kernels.graph.protocol import FORMS
 from numba_kernels.graph.rebinding import Source
 from numba_kernels.graph.segments import Numbers, fits_a_tape, sorted_out
-from numba_kernels.graph.tracer import Algorithm, Argument, Constants, Ending, Tracer
+from numba_kernels.graph.tracer import Algorithm, Constants, Tracer
 from numba_kernels.ops.blocked import Blocked
 from shapes.symbolic.scope import Scope
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from numba_kernels.graph.boundary import Ending
 from numba_kernels.graph.executor import Executable, Linked
-from numba_kernels.graph.tracer import Ending
 from numba_kernels.ops.prepared import remember
 from shapes.symbolic.operations import LIMIT
 

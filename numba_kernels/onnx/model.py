@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from numba_kernels.graph.boundary import Fixed
 from numba_kernels.graph.compiled import Algorithm, Compiled, Precision
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.profile import Profile
 from numba_kernels.graph.recording import FreeAxes
-from numba_kernels.graph.tracer import Fixed
 from numba_kernels.onnx.description import ModelMetadata, NodeArg, metadata, node_arg
 from numba_kernels.onnx.nodes import Binder
 from numba_kernels.onnx.ports import Port, checked

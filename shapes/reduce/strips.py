@@ -25,6 +25,8 @@ PARTIAL_SHARE = 16
 """A strip has at least so many elements for each partial result that it stores."""
 _ABSENT, _OUT, _OWN, _SOURCES = range(-1, 3)
 """The places of `StripsOperands`."""
+Cut = tuple[View, int | None]
+"""An array and its axis that is cut, or None if every strip reads all of it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +89,7 @@ def _cut(shape: Shape, axis: int | None, rows: int) -> Shape:
     return shape if axis is None else (*shape[:axis], rows, *shape[axis + 1 :])
 
 
-def row_bytes(members: Sequence[Member], sources: Iterable[tuple[View, int | None]]) -> int:
+def row_bytes(members: Sequence[Member], sources: Iterable[Cut]) -> int:
     """Of all that is read or stored, for one position along the axis."""
     results = ((View.dense(member.shape, member.dtype), member.axis) for member in members if member.planner)
     cut = ((view, axis) for view, axis in (*sources, *results) if axis is not None)
@@ -159,70 +161,67 @@ class _Strip:
         return StripPlace(operand, start + view.offset_bytes, view.item_bytes, self._steps.get(operand, 0))
 
 
-def _strips(members: Sequence[Member], size_bytes: int, length: int, least: int) -> Split:
+def _strips(members: Sequence[Member], sources: Sequence[Cut], least: int = 1) -> Split:
+    first = next(own for member in members for own in (member.folds, member) if own and own.axis is not None)
+    length, stored = first.shape[first.axis or 0], larger(row_bytes(members, sources), 1)
     folded = sum(prod(_cut(own.folds.shape, own.folds.axis, 1)) for own in members if own.folds)
-    most = larger(smaller(STRIP_BYTES // larger(size_bytes, 1), _MOST_FOLDED // larger(folded, 1)), least)
+    least = larger(least, _PRODUCT_ROWS if any(member.op == "matmul" for member in members) else 1)
+    most = larger(smaller(STRIP_BYTES // stored, _MOST_FOLDED // larger(folded, 1)), least)
     unit = BLOCK if cuts_rows(members) or most >= 4 * BLOCK else 1
     return Split(length, smaller(even_chunk(length, most, unit), length))
 
 
-def plan_strips(
-    draft: Draft, *sources: View, members: tuple[Member, ...], axes: tuple[int | None, ...]
-) -> None:
-    """`axes` has the one that is cut of each source, or None if every strip reads all of it."""
-    *earlier, last = members
-    out = destination = draft.result(last.shape, last.dtype)
-    if not draft.needs_kernel:
-        return
-    first = next(own for member in members for own in (member.folds, member) if own and own.axis is not None)
-    length, out_axis, least = first.shape[first.axis or 0], last.axis, 1
-    if last.axis is None:
-        x, options = last.folds or members[(last.inputs[0] or 0) - len(sources)], dict(last.options)
-        final, formula = (
-            with_reduced_axes(out, x.shape, options["axis"]),
-            options["formula"].replace("mean", "sum"),
-        )
-        least, out_axis = ceil_div(PARTIAL_SHARE * out.size, prod(_cut(x.shape, x.axis, 1))), x.axis
-    if any(member.op == "matmul" for member in members):
-        least = larger(least, _PRODUCT_ROWS)
-    strips = _strips(members, row_bytes(members, zip(sources, axes, strict=True)), length, least)
-    if last.axis is None:
-        destination = draft.temporary(
-            _cut(final.shape, out_axis, strips.parts), accumulator(formula, out.dtype)
-        )
-        members = (
-            *earlier,
-            replace(last, planner=_plan_partial, options=(("formula", formula), ("axis", options["axis"]))),
-        )
+def _emit(draft: Draft, members: Sequence[Member], sources: Sequence[Cut], out: Cut, strips: Split) -> None:
+    """If the last member reduces the axis, `out` has one position on it for each strip."""
+    arrays = {_OUT: out} | dict(enumerate(sources, _SOURCES))
 
-    outer = {_OUT: (destination, out_axis)} | dict(enumerate(zip(sources, axes, strict=True), _SOURCES))
-    steps = {
-        i: view.strides[axis] * view.item_bytes * strips.chunk
-        for i, (view, axis) in outer.items()
-        if axis is not None
-    }
-    if last.axis is None:
-        steps[_OUT] //= strips.chunk
+    def rows_of(operand: int, rows: int) -> int:
+        return 1 if operand == _OUT and members[-1].axis is None else rows
+
+    cut = ((i, view, axis) for i, (view, axis) in arrays.items() if axis is not None)
+    steps = {i: view.strides[axis] * view.item_bytes * rows_of(i, strips.chunk) for i, view, axis in cut}
 
     def strip_of(rows: int) -> tuple[_Strip, tuple[StripPhase, ...]]:
         result, *inputs = (
-            View(
-                _cut(view.shape, axis, 1 if i == _OUT and last.axis is None else rows),
-                view.strides,
-                view.dtype,
-                buffer=i,
-            )
-            for i, (view, axis) in outer.items()
+            View(_cut(view.shape, axis, rows_of(i, rows)), view.strides, view.dtype, buffer=i)
+            for i, (view, axis) in arrays.items()
         )
         return (strip := _Strip(draft, steps)), tuple(strip.phases(members, inputs, result, rows))
 
-    end, last_phases = strip_of(last_chunk(length, strips.chunk))
+    end, last_phases = strip_of(last_chunk(strips.size, strips.chunk))
     whole, phases = strip_of(strips.chunk) if strips.parts > 1 else (end, ())
     own = WorkerScratch().array(larger(whole.own_bytes, end.own_bytes), "uint8")
-    job, operands = StripsJob(strips.parts, phases, last_phases), StripsOperands(destination, own, sources)
-    draft.run(spec("reduce.strips"), job, operands, tasks=strips.parts, cycles=whole.cycles * strips.parts)
-    if last.axis is None:
-        divisor = prod(x.shape) // out.size if options["formula"] == "mean" else 1
-        emit_totals(draft, formula, destination, final, divisor)
+    draft.run(
+        spec("reduce.strips"),
+        StripsJob(strips.parts, phases, last_phases),
+        StripsOperands(out[0], own, tuple(view for view, _ in sources)),
+        tasks=strips.parts,
+        cycles=whole.cycles * strips.parts,
+    )
     names = ", ".join(member.op for member in members if member.planner)
-    draft.choose("reduce.strips", f"{names} run together on {strips.chunk} of {length} rows at a time")
+    draft.choose("reduce.strips", f"{names} run together on {strips.chunk} of {strips.size} rows at a time")
+
+
+def _emit_in_parts(draft: Draft, members: Sequence[Member], sources: Sequence[Cut], out: View) -> None:
+    """Each strip stores a partial result, and a second phase combines them."""
+    *earlier, last = members
+    x, options = last.folds or members[(last.inputs[0] or 0) - len(sources)], dict(last.options)
+    out, reduced = with_reduced_axes(out, x.shape, options["axis"]), options["axis"]
+    formula, divisor = ("sum", prod(x.shape) // out.size) if last.op == "mean" else (last.op, 1)
+    strips = _strips(members, sources, ceil_div(PARTIAL_SHARE * out.size, prod(_cut(x.shape, x.axis, 1))))
+    parts = draft.temporary(_cut(out.shape, x.axis, strips.parts), accumulator(formula, out.dtype))
+    last = replace(last, planner=_plan_partial, options=(("formula", formula), ("axis", reduced)))
+    _emit(draft, (*earlier, last), sources, (parts, x.axis), strips)
+    emit_totals(draft, formula, parts, out, divisor)
+
+
+def plan_strips(
+    draft: Draft, *views: View, members: tuple[Member, ...], axes: tuple[int | None, ...]
+) -> None:
+    """`axes` has the one that is cut of each source."""
+    last, sources = members[-1], list(zip(views, axes, strict=True))
+    out = draft.result(last.shape, last.dtype)
+    if draft.needs_kernel and last.axis is None:
+        _emit_in_parts(draft, members, sources, out)
+    elif draft.needs_kernel:
+        _emit(draft, members, sources, (out, last.axis), _strips(members, sources))

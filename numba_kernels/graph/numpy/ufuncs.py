@@ -174,12 +174,10 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: 
         return _method(ufunc, method, inputs, options)
     outs, mask = options.pop("out", [None] * ufunc.nout), options.pop("where", True)
     dtype, casting = options.pop("dtype", None), options.pop("casting", "same_kind")
-    if options or (mask is not True and any(out is None for out in outs)):
-        refuse(
-            f"{name} with {', '.join(options) or 'where='} and no out="
-            if not options
-            else f"{name} with {sorted(options)}"
-        )
+    if options:
+        refuse(f"{name} with {', '.join(options)}")
+    if mask is not True and any(out is None for out in outs):
+        refuse(f"{name} with where= and no out=", "Use np.where.")
     given = []
     for result, out in zip(_computed(ufunc, inputs, dtype, casting), outs, strict=True):
         result.as_result(*inputs)

@@ -1,5 +1,6 @@
 """Makes one kernel of each chain of elementwise nodes, and puts it into the product before it if it can."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -110,16 +111,12 @@ def _as_activation(editor: Editor, root: Node, kernel: _Kernel, formula: Block, 
     anchor = editor.producer(source)
     if not (anchor and anchor.has(Trait.EPILOGUE) and source.is_like(root.output)):
         return None
-    own_uses = sum(node.operands.count(source) for node in kernel.nodes)
-    if source.type_name not in ("float32", "float64") or editor.uses(source) > own_uses:
+    if source.type_name not in ("float32", "float64") or anchor.operands[0].type_name not in FLOATS:
         return None
-    if any(
-        editor.uses(node.output) > sum(own.operands.count(node.output) for own in kernel.nodes)
-        for node in kernel.nodes[1:]
-        if node.operands
-    ):
-        return None
-    if anchor.operands[0].type_name not in FLOATS:
+    # If anything else needed the product, it would be computed twice.
+    own_uses = Counter(value for node in kernel.nodes for value in node.operands)
+    inner = (node.output for node in kernel.nodes[1:] if node.operands)
+    if any(editor.uses(value) > own_uses[value] for value in (source, *inner)):
         return None
     steps: list[Expression] = []
     activated = X if anchor.activation == X else append_steps(steps, anchor.activation, [X])

@@ -61,15 +61,9 @@ def _cut_axes(node: Node, axis: int) -> Axes | None:
         return [own if own >= 0 and value.shape[own] != 1 else None for value, own in aligned]
     if node.op not in ("reshape", *_TOTALS, *_POSITIONS):
         return None
-    ours, theirs = (
-        long_axes(shape),
-        [own for own in long_axes(values[0].shape) if own not in _reduced(node)],
-    )
-    is_alike = (
-        [shape[own] for own in ours] == [values[0].shape[own] for own in theirs]
-        if len(ours) == len(theirs)
-        else False
-    )
+    ours, source = long_axes(shape), values[0].shape
+    theirs = [own for own in long_axes(source) if own not in _reduced(node)]
+    is_alike = len(ours) == len(theirs) and [shape[own] for own in ours] == [source[own] for own in theirs]
     return [theirs[ours.index(axis)]] if is_alike else None
 
 
@@ -151,14 +145,9 @@ class _Finder:
             users = self._consumers[node.output]
             if len(node.outputs) > 1 or not all(user in region.reads for user in users):
                 continue
-            pairs = (
-                pair for user in users if user for pair in zip(user.operands, region.reads[user], strict=True)
-            )
-            (axis, *others), count = (
-                {own for value, own in pairs if value is node.output},
-                len(region.sources()),
-            )
-            is_roomy = count + len(node.operands) <= MOST_OPERANDS - 2
+            uses = (zip(user.operands, region.reads[user], strict=True) for user in filter(None, users))
+            axis, *others = {own for pairs in uses for value, own in pairs if value is node.output}
+            is_roomy = len(region.sources()) + len(node.operands) <= MOST_OPERANDS - 2
             if axis is not None and not others and is_roomy and (own := _cut_axes(node, axis)):
                 region.nodes.append(node)
                 region.axes[node.output], region.reads[node] = axis, own
@@ -169,9 +158,8 @@ class _Finder:
         found: list[tuple[int, int, int | None, Axes]] = []
         for axis in long_axes(root.output.shape):
             if reads := _cut_axes(root, axis):
-                found.append(
-                    ((reads[0] or 0) if root.op in _TOTALS else axis, root.output.shape[axis], axis, reads)
-                )
+                rank = (reads[0] or 0) if root.op in _TOTALS else axis
+                found.append((rank, root.output.shape[axis], axis, reads))
         if root.op in _TOTALS and not (x := root.operands[0]).blocked and 0 not in x.shape:
             size = prod(root.output.shape)
             for axis in set(_reduced(root)).intersection(long_axes(x.shape)):
