@@ -26,8 +26,8 @@ from numba_kernels.graph.recording import FreeAxes, Given, Part, Recipe, element
 from numba_kernels.graph.segments import Segment, Stage, sorted_out
 from numba_kernels.graph.tracer import Algorithm, Constants, constant_key
 from numba_kernels.kernels.launch.step import NO_SCRATCH
+from numba_kernels.ops import targets
 from numba_kernels.ops.prepared import remember
-from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.weights import Weights
 from numba_kernels.runtime.memory import allocator
 from shapes import options
@@ -42,16 +42,21 @@ _NO_TRACE = object()
 _MOST_SHORTCUTS = 32
 
 
-def _shortcut(ending: Ending, linked: Linked) -> Callable[[Any], Any]:
+def _shortcut(ending: Ending, linked: Linked) -> Callable[..., Any]:
     """The whole of a call, for arguments that need no intake."""
-    if ending.nest or len(linked.results) != 1 or linked.results[0][2] is not None:
+    if (
+        ending.nest
+        or len(linked.results) != 1
+        or linked.results[0][2] is not None
+        or linked.step.scratch_bytes
+    ):
         return lambda arrays: ending.returned(linked(arrays))
     (shape, dtype, _), entry = linked.results[0], linked.step.entry
-    allocate, needs_scratch = allocator(shape, dtype), bool(linked.step.scratch_bytes)
+    allocate = allocator(shape, dtype)
 
-    def call(arrays: Any) -> np.ndarray:
-        out = allocate(shape, dtype)
-        linked.step.run((out, *arrays)) if needs_scratch else entry(NO_SCRATCH, out, *arrays)
+    def call(arrays: Any, owner: Linked = linked) -> np.ndarray:
+        """`owner` keeps alive what the entry points to."""
+        entry(NO_SCRATCH, out := allocate(shape, dtype), *arrays)
         return out
 
     return call
@@ -144,7 +149,7 @@ class Compiled(Generic[_Result]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> _Result:
         # Plain arrays that were met lately skip the intake, which would be most of a small call.
-        shortcut: Any = (id(current_target()),)
+        shortcut: Any = (id(targets.forced),)
         for x in args:
             if type(x) is not ndarray:
                 shortcut = None

@@ -8,11 +8,11 @@ from numba_kernels.ops.prepared import steps
 from numba_kernels.runtime.host import host_target
 from shapes.target import Target
 
-_forced_target: Target | None = None
+forced: Target | None = None
 
 
 def current_target() -> Target:
-    return _forced_target or host_target()
+    return forced or host_target()
 
 
 def _forget_plans() -> None:
@@ -23,11 +23,11 @@ def _forget_plans() -> None:
 @contextmanager
 def using(target: Target) -> Iterator[None]:
     """Plan for another machine, in every thread. This is for tests and benchmarks."""
-    global _forced_target
-    previous, _forced_target = _forced_target, target
+    global forced
+    previous, forced = forced, target
     _forget_plans()
     try:
         yield
     finally:
-        _forced_target = previous
+        forced = previous
         _forget_plans()
