@@ -1,10 +1,10 @@
-"""A reduction of an expression, whose values never leave the registers. It is for one strip."""
+"""Reductions of expressions, whose values never leave the registers. They are for one strip."""
 
 from dataclasses import dataclass
 from math import prod
 
 from shapes.axes import merged, turns
-from shapes.elementwise.expression import Expression, Number, with_slots
+from shapes.elementwise.expression import Block, Expression, Number, with_slots
 from shapes.elementwise.map import MapOperands, contiguous, emit_map
 from shapes.elementwise.walks import OUT, MapAxis
 from shapes.plan import Draft, spec
@@ -30,11 +30,14 @@ class FoldJob:
     """The reduced one."""
     scalars: tuple[Number, ...]
     divisor: float
+    result_stride: int
 
 
 @dataclass(frozen=True)
 class FoldKind:
     expression: Expression
+    results: Shape
+    """The steps of that block which are reduced."""
     sources: tuple[str, ...]
     moves: tuple[int, ...]
     """For each source, 1 if it is contiguous along the lanes, and 0 if it is one value."""
@@ -87,11 +90,19 @@ def _rearranged(draft: Draft, out: View, sources: list[View], shape: Shape, redu
 
 
 def plan_fold(
-    draft: Draft, *given: View, expression: Expression, shape: Shape, dtype: str, formula: str, axis: Shape
+    draft: Draft,
+    *given: View,
+    block: Block,
+    results: Shape,
+    shape: Shape,
+    dtype: str,
+    formula: str,
+    axis: Shape,
 ) -> None:
-    """The expression has this shape and type. `out` says whether the reduced axes are kept."""
+    """The `results` are steps of the block, of this shape and type. The first axis of `out` counts them."""
     assert draft.out
-    out, sources = with_reduced_axes(draft.result(draft.out.shape, draft.out.dtype), shape, axis), list(given)
+    every, sources = draft.result(draft.out.shape, draft.out.dtype), list(given)
+    out = with_reduced_axes(every.restrided(every.shape[1:], every.strides[1:]), shape, axis)
     formula, divisor = ("sum", prod(shape[i] for i in axis)) if formula == "mean" else (formula, 1)
     sources = _rearranged(draft, out, sources, shape, axis)
     (*kept, column), lines = _axes([out, *sources], shape, axis)
@@ -103,17 +114,27 @@ def plan_fold(
     )
     draft.choose("reduce.fold", "each value is added as it is computed")
     if not (along_line or is_wide):
-        emit_map(draft, expression, sources, values := draft.temporary(shape, dtype))
-        emit_totals(draft, formula, values, out, divisor)
+        values = draft.temporary(shape, dtype)
+        for number, step in enumerate(results):
+            emit_map(draft, Block(block.arguments[: step + 1]), sources, values)
+            emit_totals(
+                draft,
+                formula,
+                values,
+                out.restrided(out.shape, out.strides, number * every.strides[0]),
+                divisor,
+            )
         return
-    expression, scalars = with_slots(expression, dtype)
+    expression, scalars = with_slots(block, dtype)
     moves = tuple(map(fixed, (lines[0] if along_line else column).strides[OUT + 1 :]))
     types, total = tuple(view.dtype for view in sources), accumulator(formula, out.dtype)
-    kind = FoldKind(expression, types, moves, along_line, formula, dtype, total, out.dtype)
+    kind = FoldKind(expression, results, types, moves, along_line, formula, dtype, total, out.dtype)
     costs = draft.target.costs
     draft.run(
         spec("reduce.fold", kind),
-        FoldJob(tuple(kept) or (MapAxis(1, column.strides),), column, lines[0], scalars, divisor),
+        FoldJob(
+            tuple(kept) or (MapAxis(1, column.strides),), column, lines[0], scalars, divisor, every.strides[0]
+        ),
         MapOperands(out, tuple(sources)),
         tasks=turns(kept),
         cycles=prod(shape) * (costs.reduced_element + expression.cycles) + costs.reduced_result * out.size,

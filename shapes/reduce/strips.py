@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import prod
 from typing import Any
 
 from shapes.axes import Split
+from shapes.elementwise.expression import Block, Expression, Source, append_steps
 from shapes.integers import ceil_div, even_chunk, larger, last_chunk, round_up, smaller
 from shapes.movement.strided import reshaped
 from shapes.operands import LINE_BYTES, WORKER, Inputs, Operands, Result, Scratch, WorkerScratch
@@ -21,6 +23,7 @@ _MOST_FOLDED = 2**19
 """Elements of a strip that are never stored. With more there would be too few tasks."""
 _PRODUCT_ROWS = 48
 """So many repay the packing of b."""
+_MOST_SIBLINGS = 4
 PARTIAL_SHARE = 16
 """A strip has at least so many elements for each partial result that it stores."""
 _ABSENT, _OUT, _OWN, _SOURCES = range(-1, 3)
@@ -102,15 +105,38 @@ def cuts_rows(members: Sequence[Member]) -> bool:
     return any(own.axis == len(own.shape) - 1 and len(long_axes(own.shape)) > 1 for own in every)
 
 
-def _call_of(member: Member, rows: int) -> tuple[Callable[..., None], dict[str, Any]]:
-    assert member.planner
-    options = dict(member.options)
-    if not (map_ := member.folds):
-        return member.planner, options | (
-            {"shape": _cut(member.shape, member.axis, rows)} if member.op == "map" else {}
-        )
-    described = {"shape": _cut(map_.shape, map_.axis, rows), "dtype": map_.dtype, **dict(map_.options)}
-    return plan_fold, described | {name: options[name] for name in ("formula", "axis")}
+def _fold_form(member: Member) -> Any:
+    own, options = member.folds, dict(member.options)
+    return own and (member.op, member.dtype, options["axis"], own.dtype, own.axis, member.shape, own.shape)
+
+
+def _siblings(members: Sequence[Member], number: int, ready: int) -> list[int]:
+    """This fold, and later ones like it that read what it reads. One loop then overlaps their work."""
+    first = members[number]
+
+    def can_join(own: Member) -> bool:
+        shares = set(own.inputs) & set(first.inputs) and all((i or 0) < ready for i in own.inputs)
+        return bool(shares) and _fold_form(own) == _fold_form(first)
+
+    later = (i for i in range(number + 1, len(members) - 1) if can_join(members[i]))
+    return [number, *islice(later, _MOST_SIBLINGS - 1)]
+
+
+def _fold_options(folds: Sequence[Member], inputs: Sequence[int | None], rows: int) -> dict[str, Any]:
+    steps: list[Expression] = []
+    results = []
+    for member in folds:
+        assert member.folds
+        sources = [Source(inputs.index(own)) for own in member.inputs]
+        results.append(append_steps(steps, dict(member.folds.options)["expression"], sources).position)
+    own, options = folds[0].folds, dict(folds[0].options)
+    assert own
+    described = {"block": Block(tuple(steps)), "results": tuple(results), "dtype": own.dtype}
+    return described | {
+        "shape": _cut(own.shape, own.axis, rows),
+        "formula": options["formula"],
+        "axis": options["axis"],
+    }
 
 
 def _plan_partial(draft: Draft, x: View, *, formula: str, axis: Shape) -> None:
@@ -130,32 +156,55 @@ class _Strip:
         start, self.own_bytes = self.own_bytes, self.own_bytes + round_up(count, LINE_BYTES)
         return start
 
+    def _stored(self, shape: Shape, dtype: str) -> View:
+        view = View.dense(shape, dtype)
+        return view.placed(_OWN, self._reserve(view.extent_bytes()[1]))
+
+    def _planned(
+        self, planner: Any, inputs: list[View | None], out: View, options: Any
+    ) -> Iterator[StripPhase]:
+        target = replace(self._draft.target, cores=1)
+        program = make_plan(self._draft.op, planner, target, *inputs, out=out, **options).program
+        starts = {SCRATCH: (_OWN, self._reserve(program.scratch_bytes)), RESULT: (out.buffer, 0)}
+        starts |= {FIRST_INPUT + i: (view.buffer, 0) for i, view in enumerate(inputs) if view}
+        for phase in program.phases:
+            starts[WORKER] = _OWN, self._reserve(phase.worker_bytes)
+            self.cycles += phase.cycles
+            places = (
+                self._place(own, *starts[own.buffer]) if own else StripPlace() for own in phase.operands
+            )
+            yield StripPhase(phase.body, phase.job, tuple(places), phase.tasks)
+
     def phases(
         self, members: Sequence[Member], sources: list[View], out: View, rows: int
     ) -> Iterator[StripPhase]:
-        views, target = list(sources), replace(self._draft.target, cores=1)
-        for member in members:
-            inputs = [None if i is None else views[i] for i in member.inputs]
-            result = View.dense(_cut(member.shape, member.axis, rows), member.dtype)
-            if not member.planner:
-                views.append(reshaped(inputs[0], result.shape))  # type: ignore[arg-type]
+        views: dict[int | None, Any] = {None: None, **dict(enumerate(sources))}
+        for number, member in enumerate(members):
+            at, shape, is_last = (
+                len(sources) + number,
+                _cut(member.shape, member.axis, rows),
+                member is members[-1],
+            )
+            if at in views:
                 continue
-            is_last = member is members[-1]
-            views.append(out if is_last else result.placed(_OWN, self._reserve(result.extent_bytes()[1])))
-            planner, options = _call_of(member, rows)
-            program = make_plan(member.op, planner, target, *inputs, out=views[-1], **options).program
-            starts = {SCRATCH: (_OWN, self._reserve(program.scratch_bytes)), RESULT: (views[-1].buffer, 0)}
-            starts |= {FIRST_INPUT + i: (view.buffer, 0) for i, view in enumerate(inputs) if view}
-            for phase in program.phases:
-                starts[WORKER], self.cycles = (
-                    (_OWN, self._reserve(phase.worker_bytes)),
-                    self.cycles + phase.cycles,
+            if not member.planner:
+                views[at] = reshaped(views[member.inputs[0]], shape)
+            elif member.folds:
+                together = [i for i in _siblings(members, number, at) if len(sources) + i not in views]
+                inputs = list(dict.fromkeys(own for i in together for own in members[i].inputs))
+                every = out.with_axis(0) if is_last else self._stored((len(together), *shape), member.dtype)
+                for k, i in enumerate(together):
+                    views[len(sources) + i] = every.restrided(
+                        every.shape[1:], every.strides[1:], k * every.strides[0]
+                    )
+                options = _fold_options([members[i] for i in together], inputs, rows)
+                yield from self._planned(plan_fold, [views[i] for i in inputs], every, options)
+            else:
+                views[at] = out if is_last else self._stored(shape, member.dtype)
+                options = dict(member.options) | ({"shape": shape} if member.op == "map" else {})
+                yield from self._planned(
+                    member.planner, [views[i] for i in member.inputs], views[at], options
                 )
-                places = (
-                    self._place(view, *starts[view.buffer]) if view else StripPlace()
-                    for view in phase.operands
-                )
-                yield StripPhase(phase.body, phase.job, tuple(places), phase.tasks)
 
     def _place(self, view: View, operand: int, start: int) -> StripPlace:
         return StripPlace(operand, start + view.offset_bytes, view.item_bytes, self._steps.get(operand, 0))

@@ -43,6 +43,9 @@ FUSED = [
     (lambda x, y: np.sin(x[0]) * y + 1, ["sin", "map"]),
     (lambda x, y: (x * y).sum(), ["strips"]),
     (lambda x, y: (x > y).sum(0), ["strips"]),
+    (lambda x, y: (x * y).sum(1) / np.sqrt((x * x).sum(1) * (y * y).sum(1)), ["strips"]),
+    (lambda x, y: (x * x).mean(0) - (x * y).mean(0) * (x + y).max(0), ["strips"]),
+    (lambda x, y: ((z := x[:, :6]) * z).sum(1) - (z + 1).sum(1), ["strips"]),
     (lambda x, y: np.abs(x[:, None, :6] - y[:, :6]).mean(-1), ["strips"]),
     (lambda x, y: (x[:, ::2] + 1).prod(1), ["strips"]),
     (lambda x, y: (x[:, None, :5] * y[:, :5]).min((0, 1)), ["strips"]),
@@ -60,10 +63,10 @@ FUSED = [
 
 @pytest.mark.parametrize(("function", "kernels"), FUSED)
 def test_formulas_fuse(function, kernels, monkeypatch):
+    assert kernels_of(function, X, Y) == kernels
     monkeypatch.setattr(strips, "STRIP_BYTES", 2000)
     monkeypatch.setattr(memory, "borrow_scratch", lambda count: guarded(np.empty(count, np.uint8)))
     monkeypatch.setattr(memory, "give_back", lambda scratch: None)
-    assert kernels_of(function, X, Y) == kernels
     fast = nk.compile(function)
     for rows in (70, 33, 17, 3):
         x, y = guarded(X[:rows]), guarded(Y[:rows])
