@@ -42,9 +42,7 @@ def _operator_for(primitive: Primitive) -> Operator:
     if primitive.is_activation:
         fixed = {"activation": call(name, X)}
         return Operator(name, plan_activation, arrays, fixed, traits=traits | Trait.ACTIVATION)
-    compares = primitive.result == "bool" and primitive.arity == 2
-    take_in = elementwise.with_weak_scalars("x", "y") if compares else arrays
-    return Operator(name, plan_primitive, take_in, {"primitive": name}, traits=traits)
+    return Operator(name, plan_primitive, arrays, {"primitive": name}, traits=traits)
 
 
 for _primitive in PRIMITIVES.values():

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +18,6 @@ from numba_kernels.onnx.values import (
     is_known,
     positions,
 )
-from numba_kernels.ops.clip import clip
 from shapes.broadcast import read_shape
 from shapes.errors import check_size
 from shapes.options import axis_indices
@@ -35,17 +33,11 @@ Coordinates = Literal[
 ]
 # As in onnxruntime, a position that float32 puts this near to a tie is one: 4.5 / 0.3 is meant to be 15.
 _NEAR_TIE = 1e-6
-
-
-def _rounded(way: str, at: Tensor) -> Tensor:
-    return getattr(np, way)(at) if is_known(at) else elementwise(way, at)
-
-
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
-    "round_prefer_floor": lambda at: _rounded("ceil", at - 0.5 - _NEAR_TIE),
-    "round_prefer_ceil": lambda at: _rounded("floor", at + 0.5 + _NEAR_TIE),
-    "floor": partial(_rounded, "floor"),
-    "ceil": partial(_rounded, "ceil"),
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _NEAR_TIE),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _NEAR_TIE),
+    "floor": np.floor,
+    "ceil": np.ceil,
 }
 
 
@@ -74,12 +66,12 @@ def _sources(coordinates: str, size: int, new_size: int, scale: Any) -> Tensor:
         shift = size / 2 * (1 - new_size / _scaled(size, scale)) if is_symmetric else 0
         sources = shift + (outputs + 0.5) / scale - 0.5
     # In float64, a position that should be whole, or a tie, must not fall either way by rounding.
-    sources = _rounded("floor", cast(sources, np.float64) * 1e9 + 0.5) / 1e9
-    return np.clip(sources, 0, size - 1) if is_known(sources) else clip(sources, 0, size - 1)
+    sources = np.floor(cast(sources, np.float64) * 1e9 + 0.5) / 1e9
+    return np.clip(sources, 0, size - 1)
 
 
 def _blend(x: Tensor, axis: int, sources: Tensor) -> Tensor:
-    edges = [_rounded(way, sources) for way in ("floor", "ceil")]
+    edges = np.floor(sources), np.ceil(sources)
     below, above = (gather(x, cast(edge, np.int64), axis=axis) for edge in edges)
     share = (sources - edges[0])[(..., *[None] * (x.ndim - 1 - axis))]
     return elementwise(
