@@ -22,7 +22,15 @@ from numba_kernels.ops.activations import (
 )
 from numba_kernels.ops.attention import attention
 from numba_kernels.ops.blocked import Blocked
-from numba_kernels.ops.convolution import Conv2d, avg_pool2d, conv1d, conv2d, max_pool2d
+from numba_kernels.ops.conv_layers import Conv1d, Conv2d, Conv3d, ConvTranspose2d
+from numba_kernels.ops.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from numba_kernels.ops.elementwise import add, divide, maximum, minimum, multiply, subtract
 from numba_kernels.ops.explain import explain
 from numba_kernels.ops.layout import from_blocked, to_blocked
@@ -37,6 +45,15 @@ from numba_kernels.ops.movement import (
     squeeze,
     stack,
     transpose,
+)
+from numba_kernels.ops.pooling import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    interpolate,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
 )
 from numba_kernels.ops.reductions import layer_norm, log_softmax, max, mean, min, softmax, sum, sum_to_shape
 from shapes import ShapeError
@@ -62,18 +79,27 @@ else:
 
 __all__ = [
     "Blocked",
+    "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose2d",
     "Linear",
     "ShapeError",
     "add",
     "attention",
+    "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "bind",
     "clip",
     "compile",
     "concatenate",
     "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "divide",
     "expand",
     "explain",
@@ -83,6 +109,7 @@ __all__ = [
     "gelu_tanh",
     "hard_sigmoid",
     "hard_swish",
+    "interpolate",
     "layer_norm",
     "leaky_relu",
     "load_onnx",
@@ -90,7 +117,9 @@ __all__ = [
     "matmul",
     "matmul_grad",
     "max",
+    "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "maximum",
     "mean",
     "min",

@@ -96,8 +96,14 @@ class Node:
         return self.has(Trait.EPILOGUE) and not self.has(Trait.WINDOW)
 
     @property
-    def slides_over_nchw(self) -> bool:
-        return self.has(Trait.WINDOW) and self.options["layout"] == "NCHW" and len(self.output.shape) == 4
+    def slides_channels_first(self) -> bool:
+        """Whether it is a window, or a resizing, of a batch that could be blocked."""
+        layout = self.options.get("layout", "") if self.has(Trait.WINDOW) or self.op == "interpolate" else ""
+        return layout.startswith("NC") and len(layout) == len(self.output.shape)
+
+    @property
+    def gives_either_layout(self) -> bool:
+        return self.has(Trait.WINDOW) and self.slides_channels_first
 
     def __repr__(self) -> str:
         return f"{self.op} -> {', '.join(map(repr, self.outputs))}"
@@ -168,12 +174,19 @@ class Graph:
         return "\n".join(lines + [f"  # {note}" for note in self.notes])
 
 
-_DEFAULTS = {"groups": 1, "alpha": 1, "layout": "NCHW", "algorithm": "auto", "activation": X}
+_DEFAULTS = {
+    "groups": 1,
+    "alpha": 1,
+    "layout": "NCHW",
+    "padding_mode": "zeros",
+    "algorithm": "auto",
+    "activation": X,
+}
 
 
 def _is_notable(name: str, value: object) -> bool:
-    if name in ("stride", "dilation", "padding") and isinstance(value, tuple):
-        return bool(np.any(np.not_equal(value, name != "padding")))
+    if name in ("stride", "dilation", "padding", "output_padding") and isinstance(value, tuple):
+        return bool(np.any(np.not_equal(value, "padding" not in name)))
     return value is not False and value != _DEFAULTS.get(name) and name not in ("blocked", "any_padding")
 
 

@@ -14,6 +14,7 @@ from numba_kernels.ops.dispatch import OPERATORS, Operator
 from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.traits import Trait
 from shapes.broadcast import check_broadcasts_to
+from shapes.layout.reorder import LAYOUTS
 from shapes.movement import strided
 from shapes.plan import Plan
 from shapes.symbolic.frozen import Frozen, frozen, thawed
@@ -137,7 +138,8 @@ def cast_node(value: Value, dtype: str, op: str = "cast") -> Node:
 
 
 def reorder_node(value: Value) -> Node:
-    return make_node("reorder", OPERATORS["from_blocked" if value.blocked else "to_blocked"], [value])
+    operator = OPERATORS["from_blocked" if value.blocked else "to_blocked"]
+    return make_node("reorder", operator, [value], layout=LAYOUTS[len(value.shape) - 2][0])
 
 
 def verify(graph: Graph) -> None:

@@ -248,15 +248,16 @@ class Tracer:
         self, operator: Operator, inputs: list[Any], options: dict[str, Any], blocked: list[bool]
     ) -> Value:
         """The same call on plain values, in the one spelling that the passes know."""
-        channels_last = options.get("layout") == "NHWC"
+        channels_last, rank = options.get("layout", "").endswith("C"), len(inputs[0].shape) if inputs else 0
+        to_first, to_last = (0, rank - 1, *range(1, rank - 1)), (0, *range(2, rank), 1)
         if operator.name in ("to_blocked", "from_blocked"):
-            axes = (0, 2, 3, 1) if operator.name == "from_blocked" else (0, 3, 1, 2)
+            axes = to_last if operator.name == "from_blocked" else to_first
             moves = channels_last and (operator.name == "from_blocked" or not blocked[0])
             return self._move("transpose", inputs[0], axes) if moves else inputs[0]
         if channels_last and blocked[0]:
-            options["layout"] = "NCHW"
-        elif channels_last and Trait.EPILOGUE in operator.traits and blocked[RESIDUAL]:
-            inputs[RESIDUAL] = self._move("transpose", inputs[RESIDUAL], (0, 2, 3, 1))
+            options["layout"] = "NC" + options["layout"][1:-1]
+        elif channels_last and any(blocked[RESIDUAL:]) and len(inputs[RESIDUAL].shape) == rank:
+            inputs[RESIDUAL] = self._move("transpose", inputs[RESIDUAL], to_last)
         if Trait.ELEMENTWISE in operator.traits and "axis" in options:
             short = min((0, 1), key=lambda i: len(inputs[i].shape))
             trailing = trailing_axes(operator.name, inputs[0].shape, inputs[1].shape, options.pop("axis"))

@@ -75,8 +75,8 @@ class Call:
         """Whether its plan, or even its type, depends on their values."""
         given = dict(self.arguments)
         has_integers = "weight" in given and np.dtype(given["x"].dtype).kind != "f"
-        chooses = self.name == "conv2d" and given.get("algorithm", "auto") == "auto"
-        return chooses or (self.name in ("conv1d", "conv2d") and has_integers)
+        chooses = self.name in ("conv2d", "conv3d") and given.get("algorithm", "auto") == "auto"
+        return chooses or (self.name.startswith("conv") and has_integers)
 
     def caught(self, values: dict[str, Any]) -> Caught:
         """The call of an operator that the function would make."""

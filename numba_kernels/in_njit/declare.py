@@ -8,13 +8,14 @@ from numba import types
 from numba.core.imputils import lower_builtin
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
-from numba_kernels.ops import activations, attention, convolution, elementwise, matmul, reductions
+from numba_kernels.ops import activations, attention, convolution, elementwise, matmul, pooling, reductions
 from shapes.elementwise.activation import NAMED
 
 _CALLABLE = {
     activations: (*NAMED, "clip", "leaky_relu", "prelu", "relu", "relu6"),
     attention: ("attention",),
-    convolution: ("avg_pool2d", "conv1d", "conv2d", "max_pool2d"),
+    convolution: [f"{name}{axes}d" for name in ("conv", "conv_transpose") for axes in (1, 2, 3)],
+    pooling: ("interpolate", *(f"{name}_pool{axes}d" for name in ("avg", "max") for axes in (1, 2, 3))),
     elementwise: ("add", "divide", "maximum", "minimum", "multiply", "subtract"),
     matmul: ("matmul",),
     reductions: ("layer_norm", "log_softmax", "max", "mean", "min", "softmax", "sum", "sum_to_shape"),

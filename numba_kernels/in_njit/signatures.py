@@ -16,7 +16,7 @@ from numba_kernels.ops import intake
 from numba_kernels.ops.explain import explain
 from shapes import dtypes
 
-_FROM_ZERO = ("axis", "padding")
+_FROM_ZERO = ("axis", "padding", "output_padding")
 """The options of which 0, rather than 1, suits any array."""
 
 
@@ -59,7 +59,7 @@ def _stand_in(op: str, name: str, argument: Any) -> Any:
 def _operand_types(call: Call, values: dict[str, Any]) -> tuple[str | None, ...]:
     """Empty where the call is several operators, or where values decide more than a template can know."""
     given = dict(call.arguments)
-    if "dtype" in given or (call.name in ("conv1d", "conv2d") and _are_whole(given["x"], given["weight"])):
+    if "dtype" in given or (call.name.startswith("conv") and _are_whole(given["x"], given["weight"])):
         return ()
     operator, operands, _ = call.caught(values)
     found = [

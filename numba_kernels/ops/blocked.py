@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.ops.stored import opened, stamped
+from shapes.layout.reorder import LAYOUTS
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """Those that a Blocked's methods call. Their modules, which import this one, enter them."""
@@ -26,7 +27,8 @@ def _operators(name: str) -> tuple[_Operator, _Operator]:
 class Blocked:
     """An NCHW array stored as NCHW16c, the layout that convolution is fastest on. Make one with `to_blocked`.
 
-    `shape` and `dtype` are those of the NCHW array that it stands for, and `np.asarray` gives that array.
+    Signals (NCL) and volumes (NCDHW) are stored alike.
+    `shape` and `dtype` are those of the array that it stands for, and `np.asarray` gives that array.
     `+ - * /` with another Blocked or a Python number give a Blocked, and with an array give an array.
     """
 
@@ -40,9 +42,9 @@ class Blocked:
 
     @classmethod
     def _wrap(cls, data: np.ndarray, channels: int) -> "Blocked":
-        """`data` is contiguous (N, blocks, H, W, 16), and its spare lanes are zero or about to be."""
+        """`data` is contiguous (N, blocks, ..., 16), and its spare lanes are zero or about to be."""
         blocked = object.__new__(cls)
-        blocked._data, blocked._shape = data, (data.shape[0], channels, *data.shape[2:4])
+        blocked._data, blocked._shape = data, (data.shape[0], channels, *data.shape[2:-1])
         return blocked
 
     @property
@@ -55,7 +57,7 @@ class Blocked:
 
     @property
     def ndim(self) -> int:
-        return 4
+        return len(self._shape)
 
     def __repr__(self) -> str:
         return f"Blocked(shape={self.shape}, dtype={self.dtype})"
@@ -74,5 +76,6 @@ class Blocked:
         return stamped(array=np.asarray(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        made = FUNCTIONS["to_blocked"](opened("Blocked", state)["array"])
+        array = opened("Blocked", state)["array"]
+        made = FUNCTIONS["to_blocked"](array, layout=LAYOUTS[array.ndim - 2][0])
         self._data, self._shape = made._data, made._shape

@@ -1,6 +1,6 @@
-"""Convolution and pooling."""
+"""Convolution, forward and transposed."""
 
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -9,29 +9,36 @@ from numpy.typing import ArrayLike
 from numba_kernels.ops import exact_integers, intake, weight_values
 from numba_kernels.ops.annotations import (
     ActivationOption,
-    BlockedOut,
+    AnyOut,
     ConvAlgorithm,
+    Image,
     Layout1d,
     Layout2d,
-    Out,
+    Layout3d,
     Padding,
+    PaddingMode,
     PerAxis,
+    keeps_form,
 )
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.dispatch import Deferred, Operator
-from numba_kernels.ops.intake import arrays
-from numba_kernels.ops.layer import Layer, Shown
 from numba_kernels.ops.out import clean_out
 from numba_kernels.ops.traits import Trait
-from numba_kernels.ops.user_activation import traced_activation
 from numba_kernels.ops.weighted import WeightedOperator
 from numba_kernels.ops.weights import Weights
 from shapes import dtypes
-from shapes.conv.rules import check_algorithm, may_choose_winograd, plan_conv, plan_pool, read_settings
+from shapes.conv.rules import may_choose_winograd, plan_conv
 from shapes.conv.wide import conv_dtype
 from shapes.conv.winograd import FEWEST_CHANNELS
-from shapes.elementwise.activation import as_option
-from shapes.lazy import lazy
+
+
+def _by_filter(op: str, weight: Any) -> Any:
+    """With the filters first, for a bound on their sums. Those of several groups may be joined."""
+    if "transpose" not in op or len(weight.shape) < 2:
+        return weight
+    if type(weight) is Weights:
+        return weight.derived("by filter", lambda array: array.swapaxes(0, 1))
+    return np.swapaxes(weight, 0, 1)
 
 
 def _take_in(op: str, x: Any, weight: Any, bias: Any, residual: Any) -> tuple[Any, ...]:
@@ -39,7 +46,7 @@ def _take_in(op: str, x: Any, weight: Any, bias: Any, residual: Any) -> tuple[An
     weight, x_type = intake.as_operand(op, "weight", weight), intake.dtype_of(x)
     weight_type = dtypes.floating(x_type) if weak else intake.dtype_of(weight)
     if x_type not in dtypes.FLOATS:
-        weight_type = exact_integers.weight_type(x_type, weight, weight_type)
+        weight_type = exact_integers.weight_type(x_type, _by_filter(op, weight), weight_type)
     dtype = conv_dtype(x_type, weight_type)
     return (
         x,
@@ -49,11 +56,17 @@ def _take_in(op: str, x: Any, weight: Any, bias: Any, residual: Any) -> tuple[An
     )
 
 
-_WINDOW = Trait.WINDOW | Trait.BFLOAT16
-_CONV2D = WeightedOperator("conv2d", plan_conv, _take_in, traits=_WINDOW | Trait.EPILOGUE)
-_CONV1D = WeightedOperator("conv1d", plan_conv, _take_in, {"axes": 1}, traits=_WINDOW | Trait.EPILOGUE)
-_MAX_POOL = Operator("max_pool2d", plan_pool, arrays, {"pooling": "max"}, traits=_WINDOW)
-_AVG_POOL = Operator("avg_pool2d", plan_pool, arrays, {"pooling": "sum"}, traits=_WINDOW)
+def _operators(name: str, traits: Trait, **fixed: Any) -> dict[int, Operator]:
+    traits |= Trait.WINDOW | Trait.BFLOAT16 | Trait.EPILOGUE
+    return {
+        axes: WeightedOperator(f"{name}{axes}d", plan_conv, _take_in, {"axes": axes, **fixed}, traits=traits)
+        for axes in (1, 2, 3)
+    }
+
+
+FORWARD = _operators("conv", Trait.NONE)
+TRANSPOSED = _operators("conv_transpose", Trait.TRANSPOSED, transposed=True)
+"""Each by its number of axes."""
 
 
 def _is_fractional(weight: Any) -> bool:
@@ -65,7 +78,7 @@ def _is_fractional(weight: Any) -> bool:
     )
 
 
-def _convolve(operator: Operator, operands: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
+def convolve(operator: Operator, operands: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
     """A cached call skips the intake, so it is no use where the type depends on the weight's values."""
     x = operands[0]
     kind = type(x)
@@ -75,6 +88,7 @@ def _convolve(operator: Operator, operands: tuple[Any, ...], out: Any, options: 
         return operator(operands, out, options)
     name = operator.name
     x, weight, *_ = clean = _take_in(name, *operands)
+    weight = _by_filter(name, weight)
     if x.dtype.kind in "biu" and exact_integers.may_pass_float64(x, weight, operands[1]):
         plan = operator.plan(clean, clean_out(name, out), options)
         if plan.result.dtype == "float64":
@@ -85,58 +99,34 @@ def _convolve(operator: Operator, operands: tuple[Any, ...], out: Any, options: 
     return operator(clean, out, options)
 
 
-def _needs_exact_zeros(weight: Any, stride: Any, groups: Any) -> bool:
+def _needs_exact_zeros(op: str, weight: Any, stride: Any, groups: Any) -> bool:
     """Looks at the values only if "auto" might take Winograd."""
     if type(weight) is not ndarray:
         if isinstance(weight, Deferred) or (isinstance(weight, list) and len(weight) < FEWEST_CHANNELS):
             return False
-        weight = intake.as_ndarray("conv2d", "weight", weight)
+        weight = intake.as_ndarray(op, "weight", weight)
     if not may_choose_winograd(weight.shape, stride, groups):
         return False
     if weight.dtype not in intake.TYPE_NAMES:
-        intake.type_name("conv2d", "weight", weight.dtype)
+        intake.type_name(op, "weight", weight.dtype)
     return weight_values.counts_or_averages(weight)
 
 
-class _WindowOptions(TypedDict, total=False):
-    padding: Padding
-    layout: Layout2d
+def _forward(axes: int, operands: tuple[Any, ...], out: Any, **options: Any) -> Any:
+    operator, algorithm = FORWARD[axes], options["algorithm"]
+    is_free = axes > 1 and isinstance(algorithm, str) and algorithm == "auto"
+    if is_free and _needs_exact_zeros(operator.name, operands[1], options["stride"], options["groups"]):
+        options["counts_or_averages"] = True
+    return convolve(operator, operands, out, options)
 
 
-class _ConvOptions(_WindowOptions, total=False):
-    stride: PerAxis
-    dilation: PerAxis
-    groups: int
-    residual: ArrayLike | None
-    activation: ActivationOption
-    algorithm: ConvAlgorithm
+def _transposed(axes: int, operands: tuple[Any, ...], out: Any, **options: Any) -> Any:
+    return convolve(TRANSPOSED[axes], operands, out, {**options, "algorithm": "direct"})
 
 
-class _PoolOptions(_WindowOptions, total=False):
-    stride: PerAxis | None
-    ceil_mode: bool
-
-
-@overload
+@keeps_form
 def conv2d(
-    x: Blocked,
-    weight: ArrayLike,
-    bias: ArrayLike | None = None,
-    *,
-    out: BlockedOut = None,
-    **options: Unpack[_ConvOptions],
-) -> Blocked: ...
-@overload
-def conv2d(
-    x: ArrayLike,
-    weight: ArrayLike,
-    bias: ArrayLike | None = None,
-    *,
-    out: Out = None,
-    **options: Unpack[_ConvOptions],
-) -> np.ndarray: ...
-def conv2d(
-    x: ArrayLike,
+    x: Image,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     *,
@@ -144,11 +134,12 @@ def conv2d(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    residual: ArrayLike | None = None,
+    padding_mode: PaddingMode = "zeros",
+    residual: Image | None = None,
     activation: ActivationOption = None,
     layout: Layout2d = "NCHW",
     algorithm: ConvAlgorithm = "auto",
-    out: Any = None,
+    out: AnyOut = None,
 ) -> Any:
     """activation(cross-correlation of x with weight + bias + residual), in the form that x came in.
 
@@ -156,15 +147,14 @@ def conv2d(
     (filters, C / groups, kh, kw). `padding` is an int, (h, w), ((top, bottom), (left, right)), "valid" or
     "same". To use one weight many times, make a `Conv2d`, which packs it once.
     """
-    options: dict[str, Any] = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
-    options.update(activation=activation, layout=layout, algorithm=algorithm)
-    if isinstance(algorithm, str) and algorithm == "auto" and _needs_exact_zeros(weight, stride, groups):
-        options["counts_or_averages"] = True
-    return _convolve(_CONV2D, (x, weight, bias, residual), out, options)
+    window = dict(stride=stride, padding=padding, dilation=dilation, groups=groups, padding_mode=padding_mode)
+    operands = x, weight, bias, residual
+    return _forward(2, operands, out, **window, activation=activation, layout=layout, algorithm=algorithm)
 
 
+@keeps_form
 def conv1d(
-    x: ArrayLike,
+    x: Image,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     *,
@@ -172,135 +162,107 @@ def conv1d(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    residual: ArrayLike | None = None,
+    padding_mode: PaddingMode = "zeros",
+    residual: Image | None = None,
     activation: ActivationOption = None,
     layout: Layout1d = "NCL",
     algorithm: ConvAlgorithm = "auto",
-    out: Out = None,
-) -> np.ndarray:
+    out: AnyOut = None,
+) -> Any:
     """`conv2d` along one axis, for layout "NCL" or "NLC". Uneven padding is ((start, end),)."""
-    options: dict[str, Any] = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
-    options.update(activation=activation, layout=layout, algorithm=algorithm)
-    return _convolve(_CONV1D, (x, weight, bias, residual), out, options)
+    window = dict(stride=stride, padding=padding, dilation=dilation, groups=groups, padding_mode=padding_mode)
+    operands = x, weight, bias, residual
+    return _forward(1, operands, out, **window, activation=activation, layout=layout, algorithm=algorithm)
 
 
-class Conv2d(Layer):
-    """`conv2d` with a fixed weight and bias, which are copied, and packed once."""
-
-    __module__ = "numba_kernels"
-    stride: Shown[tuple[int, int]] = Shown()
-    padding: Shown[Padding] = Shown()
-    dilation: Shown[tuple[int, int]] = Shown()
-    groups: Shown[int] = Shown()
-    layout: Shown[Layout2d] = Shown()
-    algorithm: Shown[ConvAlgorithm] = Shown()
-
-    def __init__(
-        self,
-        weight: ArrayLike,
-        bias: ArrayLike | None = None,
-        *,
-        stride: PerAxis = 1,
-        padding: Padding = 0,
-        dilation: PerAxis = 1,
-        groups: int = 1,
-        activation: ActivationOption = None,
-        layout: Layout2d = "NCHW",
-        algorithm: ConvAlgorithm = "auto",
-    ) -> None:
-        shape, bias_shape = self._hold(weight, bias)
-        options: dict[str, Any] = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
-        options.update(activation=traced_activation("Conv2d", activation), layout=layout, algorithm=algorithm)
-        settings = read_settings("Conv2d", 2, shape, bias_shape, **options)
-        least_dtype = "float32" if self._weight.weak else conv_dtype("float32", intake.dtype_of(self._weight))
-        check_algorithm("Conv2d", shape, settings, least_dtype)
-        self._options = {**vars(settings), "activation": as_option(settings.activation)}
-
-    @lazy
-    def _call_options(self) -> dict[str, Any]:
-        options, weight = self._options, self._weight
-        free = options["algorithm"] == "auto" and may_choose_winograd(
-            weight.shape, options["stride"], options["groups"]
-        )
-        return {**options, "counts_or_averages": True} if free and weight.counts_or_averages else options
-
-    @overload
-    def __call__(
-        self, x: Blocked, *, residual: ArrayLike | None = None, out: BlockedOut = None
-    ) -> Blocked: ...
-    @overload
-    def __call__(self, x: ArrayLike, *, residual: ArrayLike | None = None, out: Out = None) -> np.ndarray: ...
-    def __call__(self, x: ArrayLike, *, residual: ArrayLike | None = None, out: Any = None) -> Any:
-        return _convolve(_CONV2D, (x, self._weight, self._bias, residual), out, self._call_options)
-
-
-@overload
-def max_pool2d(
-    x: Blocked,
-    kernel_size: PerAxis,
+@keeps_form
+def conv3d(
+    x: Image,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
-    dilation: PerAxis = 1,
-    out: BlockedOut = None,
-    **options: Unpack[_PoolOptions],
-) -> Blocked: ...
-@overload
-def max_pool2d(
-    x: ArrayLike,
-    kernel_size: PerAxis,
-    *,
-    dilation: PerAxis = 1,
-    out: Out = None,
-    **options: Unpack[_PoolOptions],
-) -> np.ndarray: ...
-def max_pool2d(
-    x: ArrayLike,
-    kernel_size: PerAxis,
-    *,
-    stride: PerAxis | None = None,
+    stride: PerAxis = 1,
     padding: Padding = 0,
     dilation: PerAxis = 1,
-    ceil_mode: bool = False,
-    layout: Layout2d = "NCHW",
-    out: Any = None,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    residual: Image | None = None,
+    activation: ActivationOption = None,
+    layout: Layout3d = "NCDHW",
+    algorithm: ConvAlgorithm = "auto",
+    out: AnyOut = None,
 ) -> Any:
-    """The largest element, or NaN, of each window. Padding never wins; `stride` defaults to `kernel_size`."""
-    options = dict(
-        kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout
-    )
-    return _MAX_POOL((x,), out, {**options, "dilation": dilation})
+    """`conv2d` along three axes, for layout "NCDHW" or "NDHWC"."""
+    window = dict(stride=stride, padding=padding, dilation=dilation, groups=groups, padding_mode=padding_mode)
+    operands = x, weight, bias, residual
+    return _forward(3, operands, out, **window, activation=activation, layout=layout, algorithm=algorithm)
 
 
-@overload
-def avg_pool2d(
-    x: Blocked,
-    kernel_size: PerAxis,
+@keeps_form
+def conv_transpose2d(
+    x: Image,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
-    count_include_pad: bool = True,
-    out: BlockedOut = None,
-    **options: Unpack[_PoolOptions],
-) -> Blocked: ...
-@overload
-def avg_pool2d(
-    x: ArrayLike,
-    kernel_size: PerAxis,
-    *,
-    count_include_pad: bool = True,
-    out: Out = None,
-    **options: Unpack[_PoolOptions],
-) -> np.ndarray: ...
-def avg_pool2d(
-    x: ArrayLike,
-    kernel_size: PerAxis,
-    *,
-    stride: PerAxis | None = None,
+    stride: PerAxis = 1,
     padding: Padding = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    residual: Image | None = None,
+    activation: ActivationOption = None,
     layout: Layout2d = "NCHW",
-    out: Any = None,
+    out: AnyOut = None,
 ) -> Any:
-    """The mean of each window. What `ceil_mode` lets a window overhang is not padding, and never counts."""
-    options = dict(
-        kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode, layout=layout
-    )
-    return _AVG_POOL((x,), out, {**options, "count_include_pad": count_include_pad})
+    """The transpose of `conv2d`: each pixel of x adds the kernel, times its value, to the result.
+
+    `weight` is (C, filters / groups, kh, kw). Pixels land `stride` apart, `padding` is cut from the result's
+    edges, and `output_padding` is added at its end. The rest is as in `conv2d`.
+    """
+    window = dict(stride=stride, padding=padding, output_padding=output_padding, dilation=dilation)
+    operands = x, weight, bias, residual
+    return _transposed(2, operands, out, **window, groups=groups, activation=activation, layout=layout)
+
+
+@keeps_form
+def conv_transpose1d(
+    x: Image,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    residual: Image | None = None,
+    activation: ActivationOption = None,
+    layout: Layout1d = "NCL",
+    out: AnyOut = None,
+) -> Any:
+    """`conv_transpose2d` along one axis."""
+    window = dict(stride=stride, padding=padding, output_padding=output_padding, dilation=dilation)
+    operands = x, weight, bias, residual
+    return _transposed(1, operands, out, **window, groups=groups, activation=activation, layout=layout)
+
+
+@keeps_form
+def conv_transpose3d(
+    x: Image,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    residual: Image | None = None,
+    activation: ActivationOption = None,
+    layout: Layout3d = "NCDHW",
+    out: AnyOut = None,
+) -> Any:
+    """`conv_transpose2d` along three axes."""
+    window = dict(stride=stride, padding=padding, output_padding=output_padding, dilation=dilation)
+    operands = x, weight, bias, residual
+    return _transposed(3, operands, out, **window, groups=groups, activation=activation, layout=layout)

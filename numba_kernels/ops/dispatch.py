@@ -141,7 +141,7 @@ class Operator:
                 key += operand.ndim, operand.dtype
                 numbers += operand.shape + operand.strides
             elif kind is Blocked:
-                key += "blocked", operand._data.dtype
+                key += "blocked", operand.ndim, operand._data.dtype
                 numbers += operand._shape
             else:
                 key.append(operand and operand.key)

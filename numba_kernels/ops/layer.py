@@ -76,7 +76,7 @@ class Layer:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if Layer not in cls.__bases__ and "__init__" in vars(cls):
+        if cls.__module__ != "numba_kernels" and "__init__" in vars(cls):
             cls.__init__ = _noting_init(cls.__init__)  # type: ignore[method-assign]
 
     def _hold(self, weight: Any, bias: Any) -> tuple[Shape, Shape | None]:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numba_kernels.ops.annotations import BlockedOut, Layout2d, Out
+from numba_kernels.ops.annotations import BlockedOut, Layout, Out
 from numba_kernels.ops.blocked import FUNCTIONS, Blocked
 from numba_kernels.ops.dispatch import Operator
 from numba_kernels.ops.intake import arrays
@@ -13,13 +13,13 @@ _TO_BLOCKED = Operator("to_blocked", plan_to_blocked, arrays)
 _FROM_BLOCKED = Operator("from_blocked", plan_from_blocked, arrays)
 
 
-def to_blocked(x: ArrayLike, *, layout: Layout2d = "NCHW", out: BlockedOut = None) -> Blocked:
-    """Copy a 4-D array to the blocked layout, which then stays from one convolution to the next."""
+def to_blocked(x: ArrayLike, *, layout: Layout = "NCHW", out: BlockedOut = None) -> Blocked:
+    """Copy signals, images or volumes to the blocked layout, which stays from one layer to the next."""
     return _TO_BLOCKED((x,), out, {"layout": layout})
 
 
-def from_blocked(blocked: Blocked, *, layout: Layout2d = "NCHW", out: Out = None) -> np.ndarray:
-    """Copy a `Blocked` to a plain array, "NCHW" or "NHWC"."""
+def from_blocked(blocked: Blocked, *, layout: Layout = "NCHW", out: Out = None) -> np.ndarray:
+    """Copy a `Blocked` to a plain array, by default with its channels first."""
     return _FROM_BLOCKED((blocked,), out, {"layout": layout})
 
 

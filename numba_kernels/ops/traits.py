@@ -15,6 +15,8 @@ class Trait(Flag):
     """Its operands are x, weight, bias and residual, and it takes an `activation`."""
     WINDOW = auto()
     """It slides over an image, and can give either layout."""
+    TRANSPOSED = auto()
+    """It is a convolution whose weight has the channels first."""
     STRIDED = auto()
     """It reads and writes by any strides at no cost, so transposes and reshapes around it can be absorbed."""
     REDUCTION = auto()

@@ -38,11 +38,11 @@ class _Candidate(NamedTuple):
 def _direct_additions(problem: Problem, kind: TileKind, target: Target) -> int:
     channels = problem.group_channels
     if kind.product == "dot":
-        return ceil_div(channels, BLOCK) * problem.taps
+        return ceil_div(channels, BLOCK) * problem.live_taps
     if kind.banks:
         return _line_additions(problem, kind)
     chunk = channel_chunk(problem, target)
-    return min(chunk, channels) * problem.taps + channels // chunk
+    return min(chunk, channels) * problem.live_taps + channels // chunk
 
 
 def _line_additions(problem: Problem, kind: TileKind) -> int:
@@ -93,6 +93,7 @@ def _product_cycles(problem: Problem, target: Target) -> float:
 def _emit_as_product(draft: Draft, problem: Problem) -> None:
     x, weight = problem.x, problem.weight
     assert weight
+    weight = problem.filters_first(draft, weight)
     x = x.restrided((*x.shape[:2], *problem.out.shape[2:]), (*x.strides[:2], *_window_strides(problem, x)))
     a = weight.restrided(weight.shape[:2], weight.strides[:2]).with_rank(3)
     b = _as_matrices(x) or _matrices(contiguous(draft, x, x.dtype))
@@ -119,6 +120,8 @@ def _direct_candidates(draft: Draft, problem: Problem, typical: Problem) -> Iter
     blocked = direct.best_scheme(typical, target)
     additions = _direct_additions(typical, blocked.kind, target)
     yield _Candidate(blocked.cycles, partial(direct.emit_direct, draft, problem, blocked), additions)
+    if problem.is_spaced:
+        return
     if sliding := depthwise.best_scheme(typical, target):
         emit = partial(depthwise.emit_depthwise, draft, problem, sliding)
         yield _Candidate(sliding.cycles, emit, typical.taps)
@@ -134,12 +137,13 @@ def _direct_candidates(draft: Draft, problem: Problem, typical: Problem) -> Iter
 def emit_convolution(draft: Draft, problem: Problem, algorithm: str = "direct") -> None:
     """`algorithm` must be "direct" where Winograd cannot apply."""
     target = draft.target
-    draft.products = problem.out.size * problem.group_channels * problem.taps if problem.weight else 0
+    if problem.weight:
+        draft.products = problem.out.size * problem.group_channels * problem.taps // problem.spacing
     is_long = problem.pooling and problem.taps > LONG_WINDOW
     if is_long and problem.interior_pixels == problem.pixels and problem.x.blocked == problem.out.blocked:
         return _emit_as_reduction(draft, problem)
     typical, candidates = problem.typical(), list[_Candidate]()
-    if algorithm != "direct" and problem.channels > _MOST_WINOGRAD_CHANNELS:
+    if algorithm != "direct" and problem.channels * problem.taps // 9 > _MOST_WINOGRAD_CHANNELS:
         algorithm = "direct"
         draft.note(f"over {problem.channels} channels Winograd would not keep to its stated error")
     enough = min(problem.channels, problem.filters) >= winograd.FEWEST_CHANNELS

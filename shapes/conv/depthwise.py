@@ -30,6 +30,8 @@ class DepthwiseKind:
     stride: int
     adjacent: bool
     """Neighbouring pixels of x are one block apart, as in a Blocked."""
+    mapped: bool
+    """The border is not of zeros."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ def emit_depthwise(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         taps=along.kernel,
         stride=along.stride,
         adjacent=problem.x.strides[-1] == BLOCK,
+        mapped=problem.is_mapped,
     )
     operands = conv_operands(problem, job, weight, WorkerScratch())
     draft.run(spec("conv.depthwise", kind), job, operands, tasks=boxes.count, cycles=scheme.cycles)

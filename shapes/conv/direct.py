@@ -78,9 +78,10 @@ def _pieces(window: Window, chunk: int) -> list[tuple[int, int, int]]:
     for band in window.bands():
         head = min(round_up(band.start, chunk), band.stop) - band.start
         whole, tail = divmod(band.stop - band.start - head, chunk)
-        for outputs, count in ((head, 1), (chunk, whole), (tail, 1)):
+        for length, count in ((head, 1), (chunk, whole), (tail, 1)):
             # Rounding keeps the kinds few when a large kernel has hundreds of bands.
-            pieces[outputs, round_up(band.taps, ceil_div(window.kernel, 8))] += count * (outputs > 0)
+            taps = round_up(band.taps, ceil_div(window.live_taps, 8))
+            pieces[ceil_div(length, window.spacing), taps] += count * (length > 0)
     return [(*piece, count) for piece, count in pieces.items() if count]
 
 
@@ -121,6 +122,7 @@ def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: Ti
     strides = prod(min(window.stride, window.kernel) for window in problem.windows)
     pixel_bytes = round_up(problem.group_channels or 1, BLOCK) * item_bytes * strides
     most_pixels = min(max(target.l2_bytes // 4 // pixel_bytes, target.l2_bytes // 8192, 1), _MOST_PIXELS)
+    most_pixels = min(most_pixels * problem.spacing, _MOST_PIXELS * min(problem.spacing, 2))
     boxes, total = best_boxes(
         problem.out.shape,
         cycles,

@@ -32,19 +32,27 @@ class Region:
     pixels: int
     most_pixels: int
     """At least `pixels`, and the same however the box is sliced."""
-    x_offset: int
-    """Of its first tap, from a window's."""
     weight_offset: int
     divisor: int
     """Of an average."""
+
+
+@dataclass
+class Piece:
+    """The outputs of one band that are in a box."""
+
+    band: int
+    start: int
+    count: int
 
 
 @dataclass(frozen=True)
 class DirectOperands(ConvOperands):
     rows: RowTable
     regions: Annotated[View, Region]
-    taps: Annotated[View, "int64"]
-    """For each region, the number of its taps along each axis."""
+    pieces: Annotated[View, Piece]
+    bands: Annotated[View, "int64"]
+    """For each region, the number of its band along each axis."""
     interior: DepthTable
     border: DepthTable
     partial: Scratch
@@ -81,14 +89,14 @@ class DirectJob(ConvJob):
 
 def channel_chunk(problem: Problem, target: Target) -> int:
     """A chunk of one pass's weights should about fit L1 while the tiles of a box use it."""
-    in_l1 = target.l1_bytes // (problem.taps * BLOCK * 4) + BLOCK // 2
+    in_l1 = target.l1_bytes // (problem.live_taps * BLOCK * 4) + BLOCK // 2
     return even_chunk(problem.group_channels, in_l1, BLOCK)
 
 
 def _order(problem: Problem, kind: TileKind) -> int:
     if kind.product == "dot":
         return BLOCKS_INNERMOST
-    few = problem.group_channels <= min(FEW_CHANNELS, problem.windows[-1].kernel)
+    few = problem.group_channels <= min(FEW_CHANNELS, problem.windows[-1].live_taps)
     return TAPS_INNERMOST if few else CHANNELS_INNERMOST
 
 
@@ -137,13 +145,14 @@ def direct_operands(
 ) -> DirectOperands:
     pixels = job.boxes.pixels
     regions = smaller(pixels, prod(len(slide.bands) for slide in job.slides))
-    stretches = problem.taps * (1 + job.in_bursts * job.channel_chunk // BLOCK)
-    if job.order == TAPS_INNERMOST:
-        stretches = problem.taps // problem.windows[-1].kernel * job.group_channels
+    stretches = problem.live_taps * (1 + job.in_bursts * job.channel_chunk // BLOCK)
+    if job.order == TAPS_INNERMOST and not problem.is_mapped:
+        stretches = problem.live_taps // problem.windows[-1].live_taps * job.group_channels
     return DirectOperands(
         rows=scratch.table(pixels, Row),
         regions=scratch.table(regions, Region),
-        taps=scratch.array(regions * len(job.slides), "int64"),
+        pieces=scratch.table(sum(len(slide.bands) for slide in job.slides), Piece),
+        bands=scratch.array(regions * len(job.slides), "int64"),
         interior=scratch.table(stretches, Offsets),
         border=scratch.table(stretches, Offsets),
         partial=scratch.array(pixels * max(job.pass_filters, DOT_COLUMNS), problem.sums),

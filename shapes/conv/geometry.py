@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from shapes import options
 from shapes.axes import Span
+from shapes.borders import CONSTANT, MIRROR, NEAREST
 from shapes.errors import MAX_WINDOW_OPTION, ShapeError
 from shapes.integers import (
     ceil_div,
@@ -16,18 +17,28 @@ from shapes.symbolic.size import all_fixed, fixed
 from shapes.view import Shape
 
 Padding = tuple[tuple[int, int], ...]
+_PADDING_FORMS = {
+    1: "((start, end),)",
+    2: "(h, w) or ((top, bottom), (left, right))",
+    3: "(d, h, w) or ((front, back), (top, bottom), (left, right))",
+}
+_MOST_MAPPED_PADDING = 2**16
 
 
 @dataclass(frozen=True)
 class Band:
-    """Outputs `start` to `stop`, whose windows all have the same taps inside the image."""
+    """Outputs from `start` up to `stop`, a window's `spacing` apart, whose taps meet the image alike."""
 
     start: int
     stop: int
-    first_tap: int
-    taps: int
-    divisor: int
+    first_tap: int = 0
+    taps: int = 0
+    position: int = 0
+    """The input under the first output's first tap. It is outside the image only if the border is mapped."""
+    divisor: int = 1
     """This axis's factor in what an average divides by."""
+    is_whole: bool = True
+    """Whether it has every tap, and all inside the image."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,19 @@ class Window:
     before: int = 0
     after: int = 0
     ceil_mode: bool = False
+    border: int = CONSTANT
+    spacing: int = 1
+    """The stride of a transposed convolution."""
+
+    @property
+    def tap_step(self) -> int:
+        """From one tap that an output meets to the next."""
+        return 1
+
+    @property
+    def live_taps(self) -> int:
+        """The most that an output meets."""
+        return ceil_div(self.kernel, self.tap_step)
 
     @lazy
     def span(self) -> int:
@@ -85,9 +109,19 @@ class Window:
         for start, stop in pairwise(edges):
             first = self._taps_below(start, 0)
             taps = self._taps_below(start, self.size) - first
-            bands.append(
-                Band(start, stop, first, taps, self._taps_below(start, end) if count_padding else taps)
-            )
+            position, is_whole = start * self.stride - self.before, taps == self.kernel
+            if self.border == CONSTANT:
+                divisor = self._taps_below(start, end) if count_padding else taps
+                bands.append(
+                    Band(start, stop, first, taps, position + first * self.dilation, divisor, is_whole)
+                )
+            elif is_whole:
+                bands.append(Band(start, stop, 0, taps, position))
+            else:
+                # Where the image folds back, no two outputs find their taps at the same offsets.
+                for i in range(fixed(stop - start)):
+                    own = position + i * self.stride
+                    bands.append(Band(start + i, start + i + 1, 0, self.kernel, own, is_whole=False))
         return tuple(bands)
 
     @property
@@ -109,11 +143,11 @@ def _checked(op: str, name: str, values: Shape, least: int) -> Shape:
     return values
 
 
-def per_axis(op: str, name: str, value: object, axes: int) -> Shape:
+def per_axis(op: str, name: str, value: object, axes: int, least: int = 1) -> Shape:
     values = all_fixed(options.integers(op, name, value))
     if len(values) not in (1, axes):
         raise ShapeError(f"{op}: {name} must be one integer, or {axes} (one for each axis), but is {values}.")
-    return _checked(op, name, values * (axes // len(values)), 1)
+    return _checked(op, name, values * (axes // len(values)), least)
 
 
 def read_padding(op: str, padding: object, axes: int) -> Padding | str:
@@ -124,12 +158,31 @@ def read_padding(op: str, padding: object, axes: int) -> Padding | str:
     items = options.items(padding)
     sides = [_checked(op, "padding", options.integers(op, "padding", item), 0) for item in items]
     if len(sides) not in (1, axes) or any(len(pair) not in (1, 2) for pair in sides):
-        forms = "(h, w) or ((top, bottom), (left, right))" if axes == 2 else "((start, end),)"
+        forms = _PADDING_FORMS[axes]
         raise ShapeError(
             f"{op}: padding {padding} is ambiguous, since libraries disagree on the order of a flat list. "
             f"Pass an integer, {forms}."
         )
     return tuple((pair[0], pair[-1]) for pair in sides) * (axes // len(sides))
+
+
+def axis_names(axes: int) -> tuple[str, ...]:
+    return ("depth", "height", "width")[-axes:] if axes > 1 else ("length",)
+
+
+def _mapped(op: str, window: Window, border: int, name: str) -> Window:
+    """As in PyTorch, padding may fold back or wrap around only once."""
+    padding, most = max(window.before, window.after), window.size - (border == MIRROR)
+    if border == CONSTANT or not padding:
+        return window
+    if padding > _MOST_MAPPED_PADDING:
+        raise ShapeError(f"{op}: padding {padding} is past the limit of 2**16 for any mode but zeros.")
+    if not window.size or (border != NEAREST and padding > most):
+        raise ShapeError(
+            f"{op}: this padding_mode can take at most {max(most, 0)} pixels from a {name} of {window.size}, "
+            f"but the padding there is {padding}."
+        )
+    return replace(window, border=border)
 
 
 def make_windows(
@@ -141,10 +194,10 @@ def make_windows(
     dilation: Shape,
     padding: Padding | str,
     ceil_mode: bool = False,
+    border: int = CONSTANT,
 ) -> tuple[Window, ...]:
     windows = []
-    names = ("depth", "height", "width")[-len(sizes) :] if len(sizes) > 1 else ("length",)
-    for axis, name in enumerate(names):
+    for axis, name in enumerate(axis_names(len(sizes))):
         bare = Window(sizes[axis], kernel[axis], stride[axis], dilation[axis])
         if isinstance(padding, str):
             total = max(bare.reach(ceil_div(bare.size, bare.stride)) - bare.size, 0)
@@ -157,5 +210,5 @@ def make_windows(
                 f"{op}: the kernel {kernel} spans {window.span} along the {name}, but the image {sizes} has "
                 f"only {bare.size + before + after} there with its padding. Pad more, or shrink the kernel."
             )
-        windows.append(window)
+        windows.append(_mapped(op, window, border, name))
     return tuple(windows)

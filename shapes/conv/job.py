@@ -27,7 +27,7 @@ class ConvOperands(Operands):
 
 @dataclass(frozen=True)
 class PixelAxis(Axis):
-    """The strides from one output to the next."""
+    """The strides from one output to the next. In x, they lead to the next of a band."""
 
     x: int = 0
     bias: int = 0
@@ -42,11 +42,13 @@ class Slide:
     window: Window
     bands: tuple[Band, ...]
     output: PixelAxis
-    x_origin: int
-    """The offset of the first window's first tap, which is negative if that is padding."""
+    x_input: int
+    """The stride from one input to the next."""
     x_tap: int
-    """The stride from one tap to the next."""
+    """This and the next are the strides from one tap that an output meets to the next."""
     weight_tap: int
+    weight_next: int
+    """To the next tap of the kernel, met or not."""
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,10 @@ def conv_job(problem: Problem, boxes: Boxes, weight: PackedWeight) -> ConvJob:
             window,
             window.bands(problem.count_padding),
             replace(output, x=window.stride * stride),
-            x_origin=-window.before * stride,
-            x_tap=window.dilation * stride,
-            weight_tap=weight_tap,
+            x_input=stride,
+            x_tap=window.dilation * window.tap_step // window.spacing * stride,
+            weight_tap=weight_tap * window.tap_step,
+            weight_next=weight_tap,
         )
         for window, output, stride, weight_tap in zip(
             windows, outputs, strides, (0, *weight.taps), strict=True

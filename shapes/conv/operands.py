@@ -1,5 +1,6 @@
 """The forms in which a tile takes a convolution's operands, and the copies that give them those."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -91,11 +92,14 @@ def packed_weight(draft: Draft, problem: Problem, kind: TileKind) -> PackedWeigh
     weight, axes = problem.weight, len(problem.windows)
     if weight is None:
         return PackedWeight(None, kind.columns, taps=(0,) * axes)
+
+    def packed_by(pack: Callable[[Draft, View, TileKind], View]) -> View:
+        return draft.pack(weight, lambda once, own: (pack(once, problem.filters_first(once, own), kind),))[0]
+
     # The order of bursts is slower to pack, so it is for weights that are packed once.
     if not (kind.is_dense and weight.constant and problem.taps > 1 and problem.group_channels >= BLOCK):
-        (packed,) = draft.pack(weight, lambda once, own: (pack_by_channel(once, own, kind),))
-        return PackedWeight.by_channel(packed, kind, axes)
-    (packed,) = draft.pack(weight, lambda once, own: (_pack_in_bursts(once, own, kind),))
+        return PackedWeight.by_channel(packed_by(pack_by_channel), kind, axes)
+    packed = packed_by(_pack_in_bursts)
     next_pass, block, *taps, channel, _ = packed.strides
     block = block if packed.shape[1] > 1 else BLOCK * channel
     return PackedWeight(packed, kind.columns, tuple(taps), next_pass=next_pass, block=block, channel=channel)

@@ -56,7 +56,7 @@ class PlanarJob:
     stage_copy: int
     stage_channel: int
     staging: MatrixCopy
-    """Copies the part of a box that is inside x. The rest of the stage is filled with `padding`."""
+    """Copies what a box reads of x. A border that is not mapped is filled with `padding`."""
     padding: Number
     epilogue: TileEpilogue
     tile: Spec
@@ -133,7 +133,7 @@ def emit_planar(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     boxes = boxes.fitted(problem.out.shape, (BLOCK,))
     epilogue = Epilogue.of(scale=1 / _only_divisor(problem)) if problem.pooling == "sum" else problem.epilogue
     bias, residual = epilogue.bias, _with_pixels_adjacent(draft, epilogue.residual)
-    weight = problem.weight and contiguous(draft, problem.weight, kind.b)
+    weight = problem.weight and contiguous(draft, problem.filters_first(draft, problem.weight), kind.b)
     _, box_rows, box_columns = boxes.chunks
     copies, rows, columns = _stage_shape(problem, box_rows, box_columns)
     addends = {"bias": Columns.along(bias, 3, by_row=False), "residual": Columns.along(residual, 3)}

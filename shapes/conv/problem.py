@@ -5,17 +5,20 @@ from math import prod
 from typing import Literal
 
 from shapes import options
+from shapes.borders import CONSTANT
+from shapes.broadcast import check_broadcasts_to
 from shapes.conv.geometry import Window
+from shapes.conv.transposed import SpacedWindow, flipped, regrouped
 from shapes.errors import ShapeError
 from shapes.integers import (
     typical,
 )
+from shapes.layout.reorder import LAYOUTS, plain
 from shapes.plan import Draft
 from shapes.symbolic.size import all_fixed, fixed, present
 from shapes.tile.epilogue import Epilogue, EpilogueTypes
 from shapes.view import Shape, View
 
-_LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 _FAR = 2**20
 Pooling = Literal["", "max", "sum"]
 
@@ -35,6 +38,16 @@ class Problem:
     epilogue: Epilogue = Epilogue()
     pooling: Pooling = ""
     count_padding: bool = False
+    is_transposed: bool = False
+    """The weight is (channels, filters / groups, ...), as `filters_first` takes it."""
+
+    def filters_first(self, draft: Draft, weight: View) -> View:
+        return regrouped(draft, flipped(weight), self.groups) if self.is_transposed else weight
+
+    @property
+    def is_spaced(self) -> bool:
+        """Only the direct kernel takes such windows."""
+        return any(isinstance(window, SpacedWindow) for window in self.windows)
 
     @property
     def types(self) -> EpilogueTypes:
@@ -70,6 +83,19 @@ class Problem:
         return prod(window.kernel for window in self.windows)
 
     @property
+    def live_taps(self) -> int:
+        return prod(window.live_taps for window in self.windows)
+
+    @property
+    def spacing(self) -> int:
+        """The outputs that share one input's place."""
+        return prod(window.spacing for window in self.windows)
+
+    @property
+    def is_mapped(self) -> bool:
+        return any(window.border != CONSTANT for window in self.windows)
+
+    @property
     def pixels(self) -> int:
         return self.images * prod(window.outputs for window in self.windows)
 
@@ -77,14 +103,16 @@ class Problem:
     def interior_pixels(self) -> int:
         return self.images * prod(window.interior.count for window in self.windows)
 
-    def paths(self, border_path: str = "the border path, which skips the taps outside") -> str:
+    def paths(self, border_path: str = "") -> str:
+        outside = "maps the taps outside to pixels inside" if self.is_mapped else "skips the taps outside"
+        border_path = border_path or f"the border path, which {outside}"
         border = self.pixels - self.interior_pixels
         how = f" on {border_path}" * bool(present(border))
         return f"interior: {self.interior_pixels} pixels on the fast path; border: {border} pixels{how}"
 
     @property
     def is_pointwise(self) -> bool:
-        return self.taps == 1 and self.interior_pixels == self.pixels
+        return self.taps == 1 and not self.is_spaced and self.interior_pixels == self.pixels
 
     def typical(self) -> "Problem":
         """What kernels and boxes are chosen for, so that the choice holds for a whole class of sizes.
@@ -110,7 +138,7 @@ class Problem:
 
 
 def read_layout(op: str, layout: object, axes: int) -> str:
-    return options.choice(op, "layout", layout, _LAYOUTS[axes])
+    return options.choice(op, "layout", layout, LAYOUTS[axes])
 
 
 @dataclass(frozen=True)
@@ -121,8 +149,10 @@ class Form:
 
     @classmethod
     def of(cls, op: str, x: View, layout: str) -> "Form":
-        if x.blocked and len(layout) == x.rank:
-            return cls(_LAYOUTS[x.rank - 2][0])
+        if x.blocked:
+            if x.rank != len(layout):
+                raise ShapeError(f"{op}: a Blocked x must have {len(layout)} axes, but has shape {x.shape}.")
+            layout = LAYOUTS[x.rank - 2][0]
         if x.rank not in (len(layout), len(layout) - 1):
             mend = " For a bare image or signal, pass x[None]." if x.rank == len(layout) - 2 else ""
             raise ShapeError(
@@ -140,10 +170,20 @@ class Form:
         return "NCDHW" if "D" in self.letters else "NCHW"
 
     def to_standard(self, view: View) -> View:
+        if view.blocked and view.rank == 3:
+            return replace(view.with_axis(2), blocked=True)
         if view.blocked:
             return view
         view = view.with_rank(len(self.letters)).with_axis(len(self.letters))
         return view.permuted(self.letters.find(letter) for letter in self.standard)
+
+    def addend(self, draft: Draft, name: str, view: View, out: View) -> View:
+        """`view` broadcasts to the result in this form, but a Blocked of its rank does so channels first."""
+        form = self
+        if view.blocked and view.rank == len(self.letters):
+            form = Form(LAYOUTS[view.rank - 2][0].replace("L", "W"))
+        check_broadcasts_to(draft.op, name, view.shape, form.from_standard(out.shape))
+        return form.to_standard(view if view.rank == len(self.letters) else plain(draft, view))
 
     def from_standard(self, shape: Shape) -> Shape:
         return tuple(shape[self.standard.index(letter)] for letter in self.letters)

@@ -5,17 +5,18 @@ from functools import partial
 from typing import Any
 
 from shapes import dtypes, options
-from shapes.broadcast import check_broadcasts_to
+from shapes.borders import PADDING_MODES
 from shapes.conv import wide, winograd
 from shapes.conv.advice import channel_advice
 from shapes.conv.choose import emit_convolution
 from shapes.conv.geometry import Padding, Window, make_windows, per_axis, read_padding
 from shapes.conv.problem import Form, Pooling, Problem, read_layout, result_shape
+from shapes.conv.transposed import MOST_SPACING, spaced_windows
 from shapes.elementwise.activation import read_activation
 from shapes.elementwise.expression import Expression
 from shapes.elementwise.map import emit_zeros
 from shapes.errors import ShapeError
-from shapes.layout.reorder import plain
+from shapes.layout.reorder import LAYOUTS, plain
 from shapes.plan import Draft
 from shapes.symbolic.size import fixed
 from shapes.tile.epilogue import Epilogue
@@ -33,11 +34,31 @@ class Settings:
     activation: Expression
     layout: str
     algorithm: str
+    padding_mode: str
+    output_padding: Shape | None
+    """Only a transposed convolution has one."""
 
     def windows(self, op: str, sizes: Shape, kernel: Shape) -> tuple[Window, ...]:
-        return make_windows(
-            op, sizes, kernel, stride=self.stride, dilation=self.dilation, padding=self.padding
+        window: dict[str, Any] = {"stride": self.stride, "dilation": self.dilation, "padding": self.padding}
+        if self.output_padding is None:
+            return make_windows(op, sizes, kernel, **window, border=PADDING_MODES[self.padding_mode])
+        return spaced_windows(op, sizes, kernel, **window, extra=self.output_padding)
+
+
+def _read_output_padding(op: str, settings: Settings, given: object) -> Shape:
+    if settings.padding == "same":
+        raise ValueError(f'{op}: padding is cut from the result, so it must be in pixels, not "same".')
+    if max(settings.stride) > MOST_SPACING:
+        raise ShapeError(f"{op}: stride {settings.stride} is past the limit of {MOST_SPACING}.")
+    extra = per_axis(op, "output_padding", given, len(settings.stride), least=0)
+    if any(
+        own >= max(others) for own, *others in zip(extra, settings.stride, settings.dilation, strict=True)
+    ):
+        raise ShapeError(
+            f"{op}: output_padding {extra} must be smaller than the stride {settings.stride} "
+            f"or the dilation {settings.dilation}."
         )
+    return extra
 
 
 def read_settings(
@@ -53,9 +74,13 @@ def read_settings(
     activation: object = None,
     layout: object = "NCHW",
     algorithm: object = "auto",
+    padding_mode: object = "zeros",
+    output_padding: object = None,
+    transposed: bool = False,
 ) -> Settings:
+    outer, inner = ("channels", "filters") if transposed else ("filters", "channels")
     if len(weight) != axes + 2:
-        form = f"(filters, channels / groups, {'kh, kw' if axes == 2 else 'k'})"
+        form = f"({outer}, {inner} / groups, {('k', 'kh, kw', 'kd, kh, kw')[axes - 1]})"
         mend = " For a bare kernel, pass weight[None, None]." if len(weight) == axes else ""
         raise ShapeError(f"{op}: weight must be {form}, but has shape {weight}.{mend}")
     if 0 in weight[2:]:
@@ -63,14 +88,13 @@ def read_settings(
     groups = fixed(options.integer(op, "groups", groups))
     if groups < 1 or weight[0] % groups:
         raise ShapeError(
-            f"{op}: groups is {groups}, but must be a positive divisor of the {weight[0]} filters "
+            f"{op}: groups is {groups}, but must be a positive divisor of the {weight[0]} {outer} "
             f"(weight {weight}, axis 0)."
         )
-    if bias not in (None, (), (1,), weight[:1]):
-        raise ShapeError(
-            f"{op}: bias has shape {bias}, but weight {weight} needs {weight[:1]}: one a filter."
-        )
-    return Settings(
+    filters = (weight[1] * groups,) if transposed else weight[:1]
+    if bias not in (None, (), (1,), filters):
+        raise ShapeError(f"{op}: bias has shape {bias}, but weight {weight} needs {filters}: one a filter.")
+    settings = Settings(
         stride=per_axis(op, "stride", stride, axes),
         padding=read_padding(op, padding, axes),
         dilation=per_axis(op, "dilation", dilation, axes),
@@ -78,6 +102,13 @@ def read_settings(
         activation=read_activation(op, activation),
         layout=read_layout(op, layout, axes),
         algorithm=options.choice(op, "algorithm", algorithm, ("auto", "direct", "winograd")),
+        padding_mode=options.choice(op, "padding_mode", padding_mode, tuple(PADDING_MODES)),
+        output_padding=None,
+    )
+    return (
+        replace(settings, output_padding=_read_output_padding(op, settings, output_padding))
+        if transposed
+        else settings
     )
 
 
@@ -89,7 +120,11 @@ def check_algorithm(op: str, weight: Shape, settings: Settings, dtype: str) -> N
 
 def may_choose_winograd(weight: Shape, stride: object, groups: object) -> bool:
     """A quick test of unchecked options, which is false only if "auto" is sure to stay direct."""
-    if weight[2:] != (3, 3) or weight[0] < winograd.FEWEST_CHANNELS or weight[1] < winograd.FEWEST_CHANNELS:
+    if (
+        weight[2:][-2:] != (3, 3)
+        or weight[0] < winograd.FEWEST_CHANNELS
+        or weight[1] < winograd.FEWEST_CHANNELS
+    ):
         return False
     first = stride[0] if type(stride) is tuple and stride else stride
     return not ((type(first) is int and first > 1) or (type(groups) is int and groups > 1))
@@ -98,9 +133,15 @@ def may_choose_winograd(weight: Shape, stride: object, groups: object) -> bool:
 def _check_channels(
     op: str, x: View, form: Form, *, weight: Shape, bias: View | None, settings: Settings
 ) -> None:
-    axis, needed = form.channel_axis, weight[1] * settings.groups
+    transposed = settings.output_padding is not None
+    axis, needed = form.channel_axis, weight[0] if transposed else weight[1] * settings.groups
     if x.shape[axis] == needed:
         return
+    if transposed:
+        raise ShapeError(
+            f"{op}: x has {x.shape[axis]} channels (shape {x.shape}, axis {axis}) but weight {weight}, "
+            f"which is (channels, filters / groups, ...), takes {needed}."
+        )
 
     def fits(image: Shape) -> bool:
         try:
@@ -112,7 +153,7 @@ def _check_channels(
     mend = channel_advice(
         x.shape,
         weight,
-        "NCHW" if x.blocked and len(weight) == 4 else settings.layout,
+        LAYOUTS[x.rank - 2][0] if x.blocked else settings.layout,
         settings.groups,
         fits=fits,
         may_change_layout=not x.blocked,
@@ -159,27 +200,28 @@ def plan_conv(
     kernel = weight.shape[2:]
     windows = settings.windows(op, x.shape[-axes:], kernel)
     # "same" lets an empty image through, which the padding that it stands for would not.
-    padding = settings.padding if 0 in x.shape[2:] else _padding_of(windows)
+    transposed = settings.output_padding is not None
+    padding = settings.padding if transposed or 0 in x.shape[2:] else _padding_of(windows)
     draft.normalise(**{**vars(settings), "padding": padding}, counts_or_averages=counts_or_averages)
     if axes == 1:
         windows, weight = (Window(1), *windows), weight.with_axis(2)
     blocked = x.blocked if blocked is None else blocked
-    out = form.result(draft, result_shape(x, weight.shape[0], windows), dtype, blocked=blocked)
-    if residual:
-        ordered = Form(form.standard) if residual.blocked and len(form.letters) == out.rank else form
-        check_broadcasts_to(op, "residual", residual.shape, ordered.from_standard(out.shape))
-        residual = ordered.to_standard(residual).broadcast_to(out.shape)
+    filters = weight.shape[1] * settings.groups if transposed else weight.shape[0]
+    out = form.result(draft, result_shape(x, filters, windows), dtype, blocked=blocked)
+    residual = residual and form.addend(draft, "residual", residual, out).broadcast_to(out.shape)
     if not draft.needs_kernel:
         return
     bias = bias and bias.with_axis(bias.rank, len(windows)).broadcast_to(out.shape)
     epilogue = Epilogue.of(bias, residual, activation=settings.activation)
     sums = _sums_dtype(draft, summed, dtype)
-    problem = Problem(x, out, windows, sums=sums, groups=settings.groups, weight=weight, epilogue=epilogue)
+    problem = Problem(x, out, windows, sums, settings.groups, weight, epilogue, is_transposed=transposed)
     algorithm = settings.algorithm
     must_be_exact = counts_or_averages or not {x.dtype, weight.dtype} <= set(dtypes.FLOATS)
     if not x.size:
         problem, algorithm = _with_one_zero_channel(draft, problem), "direct"
-    elif winograd.obstacle(kernel, settings.stride, settings.dilation, settings.groups, summed):
+    elif problem.is_spaced or winograd.obstacle(
+        kernel, settings.stride, settings.dilation, settings.groups, summed
+    ):
         algorithm = "direct"
     elif algorithm == "auto" and must_be_exact and min(weight.shape[:2]) >= winograd.FEWEST_CHANNELS:
         algorithm = "direct"
@@ -209,7 +251,9 @@ def _with_one_zero_channel(draft: Draft, problem: Problem) -> Problem:
         zero.restrided(shape, (0,) * len(shape))
         for shape in ((problem.images, 1, *pixels), (problem.filters, 1, *[1] * len(pixels)))
     )
-    return replace(problem, x=x, weight=weight, windows=tuple(map(Window, pixels)), groups=1)
+    return replace(
+        problem, x=x, weight=weight, windows=tuple(map(Window, pixels)), groups=1, is_transposed=False
+    )
 
 
 def plan_pool(
@@ -237,10 +281,10 @@ def plan_pool(
     form = Form.of(op, x, layout := read_layout(op, layout, axes))
     x = form.to_standard(x)
     if 0 in x.shape[2:]:
-        raise ShapeError(f"{op}: x has an empty image {x.shape[2:]}, so its windows would hold nothing.")
+        raise ShapeError(f"{op}: x has an empty image {x.shape[-axes:]}, so its windows would hold nothing.")
     ceil_mode = options.flag(op, "ceil_mode", ceil_mode)
     windows = make_windows(
-        op, x.shape[2:], kernel, stride=stride, dilation=dilation, padding=padding, ceil_mode=ceil_mode
+        op, x.shape[-axes:], kernel, stride=stride, dilation=dilation, padding=padding, ceil_mode=ceil_mode
     )
     overhangs = any(max(window.before, window.after) > window.kernel // 2 for window in windows)
     if overhangs and padding != "same" and not any_padding:
@@ -249,6 +293,7 @@ def plan_pool(
     draft.normalise(
         ceil_mode=ceil_mode, count_include_pad=count_padding, layout=layout, any_padding=overhangs
     )
+    windows = (Window(1),) * (axes == 1) + windows
     summed = x.dtype if pooling == "max" else wide.floating(x.dtype)
     dtype, blocked = _result_dtype(draft, x, summed), x.blocked if blocked is None else blocked
     out = form.result(draft, result_shape(x, x.shape[1], windows), dtype, blocked=blocked)

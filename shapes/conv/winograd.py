@@ -1,10 +1,12 @@
 """Winograd's F(4x4, 3x3) and F(2x2, 3x3): 36 or 16 products where direct convolution takes 144 or 36."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
 from math import prod
 
-from shapes.axes import Split
+from shapes.axes import Split, imbalance
 from shapes.conv.boxes import Boxes, best_boxes, sliced
 from shapes.conv.direct import layout_cycles
 from shapes.conv.direct_job import DirectJob, DirectOperands, direct_job, direct_operands
@@ -13,6 +15,7 @@ from shapes.conv.operands import PackedWeight, pack_by_channel, prepare, reads_i
 from shapes.conv.problem import Problem
 from shapes.integers import (
     ceil_div,
+    even_chunk,
     larger,
     odd_multiple,
     round_up,
@@ -44,7 +47,7 @@ class WinogradOperands(DirectOperands):
     """The last two are a worker's own, or are shared by three phases."""
 
     points: Input
-    """The transformed weights: [point][pass][channel][filters of the pass]."""
+    """The transformed weights: [point][pass][plane][channel][filters of the pass]."""
     channels: DepthTable
     inputs: Result
     """[point][patch][channel]"""
@@ -76,8 +79,10 @@ class WinogradJob(DirectJob):
 
 @dataclass(frozen=True)
 class WinogradWeightsJob:
-    """A task is one channel of one pass."""
+    """A task is one plane of one channel of one pass."""
 
+    channels: int
+    planes: int
     pass_filters: int
     point_stride: int
 
@@ -96,7 +101,7 @@ class Scheme:
 def obstacle(kernel: Shape, stride: Shape, dilation: Shape, groups: int, dtype: str) -> str:
     """What Winograd needs that this convolution lacks, if anything."""
     needs = {
-        "a 3 x 3 kernel": kernel == (3, 3),
+        "a 3 x 3 kernel": kernel[-2:] == (3, 3),
         "stride 1": set(stride) == {1},
         "dilation 1": set(dilation) == {1},
         "groups 1": groups == 1,
@@ -111,8 +116,29 @@ def _reads_in_place(problem: Problem, kind: TileKind) -> bool:
 
 
 def _patches(pixels: Shape, side: int) -> int:
-    images, *sizes = pixels
-    return images * prod(ceil_div(size, side) for size in sizes)
+    return prod(pixels[:-2]) * prod(ceil_div(size, side) for size in pixels[-2:])
+
+
+def _planes(problem: Problem) -> int:
+    """The kernel's, which only a volume's has several of."""
+    return problem.taps // 9
+
+
+def _input_patches(problem: Problem, chunks: Shape, side: int) -> int:
+    *_, planes, rows, columns = chunks
+    return _patches((planes + _planes(problem) - 1, rows, columns), side)
+
+
+def _volume_boxes(
+    problem: Problem, cycles: Callable[[Boxes], float], side: int, filters: Split
+) -> tuple[Boxes, float]:
+    """A box is of one volume, and deep, since its first and last planes are transformed for it alone."""
+    images, *sizes = _all_pixels(problem)
+    limits = product((4, 8, 16, 32), (4, 8, 16), (8, 16, 32))
+    chunks = {tuple(map(min, map(even_chunk, sizes, own, (1, side, side)), sizes)) for own in limits}
+    choices = [Boxes((Split(images, 1), *map(Split, sizes, own)), filters) for own in sorted(chunks)]
+    best = min(choices, key=lambda boxes: cycles(boxes) * imbalance([*boxes.splits, filters]))
+    return best, cycles(best)
 
 
 def _all_pixels(problem: Problem) -> Shape:
@@ -125,17 +151,20 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
     points, channels, filters = (side + 2) ** 2, problem.channels, round_up(problem.filters, BLOCK)
     in_blocks, out_blocks = ceil_div(channels, BLOCK), ceil_div(filters, BLOCK)
     patches, costs = _patches(_all_pixels(problem), side), target.costs
-    weight_bytes = points * channels * filters * 4
+    depth = channels * _planes(problem)
+    weight_bytes = points * depth * filters * 4
     bandwidth = costs.l3_bytes_per_cycle if weight_bytes < costs.l3_bytes else costs.memory_bytes_per_cycle
 
     def cycles(boxes: Boxes) -> float:
         rows = kind.rows_cost(ceil_div(patches, boxes.places), costs)
-        products = rows * points * (channels + 4) * filters / target.products_per_cycle("float32")
+        products = rows * points * (depth + 4) * filters / target.products_per_cycle("float32")
         products += costs.winograd_strip * points * filters / kind.columns
         streaming = weight_bytes / bandwidth
         # Cores that share a box each transform its input.
         repeats = (boxes.places + -boxes.places % BLOCKING_CORES) / boxes.places
-        scratch_bytes = points * _patches(boxes.chunks, side) * (channels + boxes.filters.chunk) * 4
+        own, transformed = _patches(boxes.chunks, side), _input_patches(problem, boxes.chunks, side)
+        repeats *= transformed / own
+        scratch_bytes = points * (transformed * channels + own * boxes.filters.chunk) * 4
         spilled = 1 + min(scratch_bytes / target.l2_bytes, 1.5)
         transforms = (
             patches
@@ -148,14 +177,18 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
 
     most_patches = min(max(4 * target.l2_bytes // (points * max(channels, BLOCK) * 4), 2), 96)
     most_filters = max(64, kind.columns)
-    boxes, total = best_boxes(
-        problem.out.shape,
-        cycles,
-        most_pixels=most_patches * side * side,
-        most_filters=most_filters,
-        filter_unit=kind.columns,
-        pixel_unit=side,
-    )
+    if len(problem.windows) == 3:
+        in_chunks = Split(problem.filters, even_chunk(problem.filters, most_filters, kind.columns))
+        boxes, total = _volume_boxes(problem, cycles, side, in_chunks)
+    else:
+        boxes, total = best_boxes(
+            problem.out.shape,
+            cycles,
+            most_pixels=most_patches * side * side,
+            most_filters=most_filters,
+            filter_unit=kind.columns,
+            pixel_unit=side,
+        )
     total += layout_cycles(problem, costs, _reads_in_place(problem, kind))
     if not problem.weight.constant:
         total += weight_bytes * (costs.winograd_weight / LINE_BYTES + 1 / bandwidth)
@@ -165,7 +198,12 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
 def _tasks(problem: Problem, scheme: Scheme, target: Target) -> tuple[Boxes, bool]:
     """The boxes, and whether they run in three phases."""
     side, boxes, cores = scheme.side, scheme.boxes, target.cores
-    filter_bytes = (side + 2) ** 2 * problem.channels * 4
+    filter_bytes = (side + 2) ** 2 * problem.channels * _planes(problem) * 4
+    if len(problem.windows) == 3:
+        unit = 1 if boxes.chunks[1] > 1 else side
+        return sliced(
+            [boxes], target, scheme.cycles, x=problem.x, weight_bytes=filter_bytes, unit=unit
+        ), False
     whole = tuple(Split(size, size) for size in _all_pixels(problem))
     one_place = Boxes(whole, Split(problem.filters, scheme.kind.columns))
     patches, weight_bytes = _patches(one_place.chunks, side), filter_bytes * problem.filters
@@ -186,16 +224,17 @@ def best_scheme(typical: Problem, target: Target) -> Scheme:
 
 
 def _transform_weight(draft: Draft, weight: View, scheme: Scheme) -> tuple[View, View]:
-    """The direct form, and from it [point][pass][channel][filters of the pass]."""
+    """The direct form, and from it the points."""
     direct = pack_by_channel(draft, weight, scheme.kind)
-    passes, channels, _, _, width = direct.shape
+    passes, channels, *kernel, width = direct.shape
+    rows = passes * channels * (planes := prod(kernel[:-2]))
     # One spare cache line a point keeps the points out of the same cache sets.
-    points = draft.temporary(((scheme.side + 2) ** 2, passes * channels * width + BLOCK), "float32")
+    points = draft.temporary(((scheme.side + 2) ** 2, rows * width + BLOCK), "float32")
     draft.run(
         spec("conv.winograd_weights", scheme.side),
-        WinogradWeightsJob(width, points.strides[0]),
+        WinogradWeightsJob(channels, planes, width, points.strides[0]),
         CopyOperands(direct, points),
-        tasks=passes * channels,
+        tasks=rows,
         cycles=points.size * draft.target.costs.winograd_weight / BLOCK,
     )
     return direct, points
@@ -224,25 +263,27 @@ def _job(problem: Problem, scheme: Scheme, direct: DirectJob, points: View) -> W
         last_pass_filters=kind.for_last_pass(filters).columns,
         box_patches=_patches(scheme.boxes.chunks, scheme.side),
         weight_point=points.strides[0],
-        point_pass=problem.channels * kind.columns,
+        point_pass=problem.channels * _planes(problem) * kind.columns,
         input_patch=input_patch,
-        input_point=odd_multiple(patches * input_patch, BLOCK),
+        input_point=odd_multiple(_input_patches(problem, boxes.chunks, scheme.side) * input_patch, BLOCK),
         product_patch=product_patch,
         product_point=odd_multiple(patches * product_patch, BLOCK),
     )
 
 
 def _describe(draft: Draft, problem: Problem, side: int) -> None:
-    interior = problem.images * prod(_interior_patches(window, side) for window in problem.windows)
+    planes = problem.images * prod(window.interior.count for window in problem.windows[:-2])
+    interior = planes * prod(_interior_patches(window, side) for window in problem.windows[-2:])
     border, inside = _patches(_all_pixels(problem), side) - interior, interior * side**2
     reason = (
         f"Winograd F({side}x{side}, 3x3) takes {(side + 2) ** 2} products where direct takes {9 * side**2}"
     )
+    outside = "mapped pixels" if problem.is_mapped else "zeros"
     draft.choose(f"conv.winograd{side}", reason)
     draft.note(
         f"interior: {inside} pixels in {interior} patches on the fast path; "
         f"border: {problem.pixels - inside} pixels"
-        + f" in {border} patches on the padded path, which reads zeros outside"
+        + f" in {border} patches on the padded path, which reads {outside} outside"
         * bool(present(border))
     )
 
@@ -252,14 +293,16 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
     side, kind, in_phases = scheme.side, scheme.kind, scheme.in_phases
     whole, boxes = (own.fitted(problem.out.shape, (side, side)) for own in (scheme.boxes, scheme.tasks))
     scheme = replace(scheme, boxes=whole, tasks=boxes)
-    packed, points = draft.pack(problem.weight, lambda once, weight: _transform_weight(once, weight, scheme))
+    packed, points = draft.pack(
+        problem.weight, lambda once, own: _transform_weight(once, problem.filters_first(once, own), scheme)
+    )
     problem = prepare(draft, problem, "float32", _reads_in_place(problem, kind))
-    weight, point_count = PackedWeight.by_channel(packed, kind, axes=2), (side + 2) ** 2
+    weight, point_count = PackedWeight.by_channel(packed, kind, len(problem.windows)), (side + 2) ** 2
     # Without bursts, the rare redoing needs no other tile than the products have.
     direct = direct_job(problem, draft.target, kind, boxes, weight, bursts=False)
     job, scratch = _job(problem, scheme, direct, points), WorkerScratch()
     redo = direct_operands(problem, direct, weight, scratch)
-    channels = scratch.table(problem.channels // BLOCK + 1, Offsets)
+    channels = scratch.table((problem.channels // BLOCK + 1) * _planes(problem), Offsets)
     inputs, products = (
         draft.temporary((point_count * stride,), "float32")
         if in_phases

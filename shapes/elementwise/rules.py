@@ -23,38 +23,37 @@ def computed_dtype(primitive: str, promoted: str) -> str:
     return PRIMITIVES[primitive].dtype_for(promoted)
 
 
-def _over_blocks(draft: Draft, view: View, channels: int) -> View:
-    """`view` on the five axes that store a blocked result."""
-    view = view.with_rank(4)
-    images, own_channels, height, width = view.shape
-    image_stride, channel_stride, row_stride, column_stride = view.strides
+def _over_blocks(draft: Draft, view: View, shape: Shape) -> View:
+    """`view` on the axes that store a blocked result of this shape."""
+    view, channels = (view if view.rank == len(shape) else plain(draft, view)).with_rank(len(shape)), shape[1]
+    (images, own_channels, *pixels), (image_stride, channel_stride, *pixel_strides) = view.shape, view.strides
     if view.blocked and own_channels == channels:
         return view.storage()
     if own_channels == 1 or channel_stride == 0:
-        return view.restrided((images, 1, height, width, 1), (*view.strides, 0))
+        return view.restrided((images, 1, *pixels, 1), (*view.strides, 0))
     if channels % BLOCK:
         return blocked_copy(draft, view.without_repeats(), view.dtype).storage()
-    strides = image_stride, BLOCK * channel_stride, row_stride, column_stride, channel_stride
+    strides = image_stride, BLOCK * channel_stride, *pixel_strides, channel_stride
     return view.restrided(storage_shape(view.shape), strides)
 
 
 def emit_clear_spare_lanes(draft: Draft, out: View) -> None:
-    images, channels, height, width = out.shape
+    images, channels, *pixels = out.shape
     if used := channels % BLOCK:
         strides = out.strides[0], *out.strides[2:], 1
         start = channels // BLOCK * out.strides[1] + used
-        emit_zeros(draft, out.restrided((images, height, width, BLOCK - used), strides, start))
+        emit_zeros(draft, out.restrided((images, *pixels, BLOCK - used), strides, start))
 
 
 def plan_map(draft: Draft, *sources: View, expression: Expression, dtype: str, shape: Shape = ()) -> None:
     """Any expression, once its operands are aligned and the result's type is known."""
     shape = broadcast(draft.op, *(view.shape for view in sources), *[shape] * bool(shape))
-    blocked = len(shape) == 4 and any(view.blocked for view in sources)
+    blocked = any(view.blocked and view.rank == len(shape) for view in sources)
     out, draft.formula = draft.result(shape, dtype, blocked=blocked), expression.typed(dtype)
     if not draft.needs_kernel:
         return
     draft.allow_overwriting(*sources)
-    views = [_over_blocks(draft, view, shape[1]) if blocked else plain(draft, view) for view in sources]
+    views = [_over_blocks(draft, view, shape) if blocked else plain(draft, view) for view in sources]
     walk = emit_map(draft, expression, views, out.storage())
     assert walk is not None
     if blocked:
@@ -132,7 +131,7 @@ def _aligned_slopes(op: str, x: View, alpha: View, layout: str) -> View:
 
 
 def plan_prelu(draft: Draft, x: View, alpha: View, *, layout: object = "NCHW") -> None:
-    layout = options.choice(draft.op, "layout", layout, LAYOUTS)
+    layout = options.choice(draft.op, "layout", layout, LAYOUTS[2])
     slopes = _aligned_slopes(draft.op, x, plain(draft, alpha), layout)
     draft.normalise(layout=layout)
     plan_map(draft, x, slopes, expression=call("leaky", X, Y), dtype=dtypes.floating(x.dtype))

@@ -13,7 +13,8 @@ from shapes.plan import Draft, Spec, spec
 from shapes.target import BLOCK
 from shapes.view import View
 
-LAYOUTS = ("NCHW", "NHWC")
+LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
+"""For each number of an image's axes: with the channels first, and last."""
 _TASK_ELEMENTS = 4096
 
 
@@ -102,7 +103,8 @@ def plain(draft: Draft, view: View) -> View:
 
 
 def channels_first(view: View, layout: str) -> View:
-    return view.permuted((0, 3, 1, 2)) if layout == "NHWC" and not view.blocked else view
+    is_last = layout.endswith("C") and not view.blocked
+    return view.permuted((0, view.rank - 1, *range(1, view.rank - 1))) if is_last else view
 
 
 def pack_panels(draft: Draft, matrices: View, width: int, dtype: str, *, pairs: bool = False) -> View:
@@ -118,12 +120,22 @@ def pack_panels(draft: Draft, matrices: View, width: int, dtype: str, *, pairs: 
     return packed
 
 
-def plan_to_blocked(draft: Draft, x: View, *, layout: object = "NCHW") -> None:
-    layout = options.choice(draft.op, "layout", layout, LAYOUTS)
+def _read_layout(draft: Draft, x: View, layout: object) -> str:
+    """The default serves any x that has surely no other reading."""
+    layout = options.choice(draft.op, "layout", layout, sum(LAYOUTS.values(), ()))
+    if layout == "NCHW" and (x.blocked or x.rank == 5):
+        layout = LAYOUTS[x.rank - 2][0]
+    if x.rank != len(layout):
+        mend = ' For one image, pass x[None]; for signals, layout="NCL".' if x.rank == 3 else ""
+        raise ShapeError(
+            f"{draft.op}: x must have {len(layout)} axes ({layout}), but has shape {x.shape}.{mend}"
+        )
     draft.normalise(layout=layout)
-    if x.rank != 4:
-        mend = " For one image, pass x[None]." if x.rank == 3 else ""
-        raise ShapeError(f"{draft.op}: x must have 4 axes ({layout}), but has shape {x.shape}.{mend}")
+    return layout
+
+
+def plan_to_blocked(draft: Draft, x: View, *, layout: object = "NCHW") -> None:
+    layout = _read_layout(draft, x, layout)
     x = channels_first(x, layout)
     out = draft.result(x.shape, x.dtype, blocked=True)
     if draft.needs_kernel:
@@ -132,11 +144,10 @@ def plan_to_blocked(draft: Draft, x: View, *, layout: object = "NCHW") -> None:
 
 
 def plan_from_blocked(draft: Draft, x: View, *, layout: object = "NCHW") -> None:
-    layout = options.choice(draft.op, "layout", layout, LAYOUTS)
-    draft.normalise(layout=layout)
     if not x.blocked:
         raise TypeError(f"{draft.op}: x must be a Blocked, not an array; make one with to_blocked.")
-    out = draft.result(tuple(x.shape["NCHW".index(letter)] for letter in layout), x.dtype)
+    layout = _read_layout(draft, x, layout)
+    out = draft.result(tuple(x.shape[LAYOUTS[x.rank - 2][0].index(letter)] for letter in layout), x.dtype)
     if draft.needs_kernel:
         emit_from_blocked(draft, x, channels_first(out, layout))
         draft.choose("reorder", f"blocks of {BLOCK} channels to {layout}")

@@ -42,6 +42,14 @@ def plan_gather(draft: Draft, x: View, indices: View, *, axis: int, label: str =
     out = draft.result(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
     if draft.only_result or not indices.size:
         return
+    fault = Fault(IndexError, label, "index {value} is out of range for an axis of size {limit}.")
+    emit_gather(draft, x, indices, axis, out, fault)
+    draft.choose("gather", f"each index copies a run of {prod(x.shape[axis + 1 :])} elements")
+
+
+def emit_gather(
+    draft: Draft, x: View, indices: View, axis: int, out: View, fault: Fault | None = None
+) -> None:
     # With an empty result the indices are still checked, once.
     outer, inner = (prod(x.shape[:axis]), prod(x.shape[axis + 1 :])) if out.size else (1, 0)
     job = GatherJob(
@@ -56,6 +64,5 @@ def plan_gather(draft: Draft, x: View, indices: View, *, axis: int, label: str =
             GatherOperands(x=x, indices=indices, out=destination),
             tasks=outer * job.indices.parts,
             cycles=out.size * costs.gathered_element + outer * indices.size * costs.gathered_index,
-            fault=Fault(IndexError, label, "index {value} is out of range for an axis of size {limit}."),
+            fault=fault,
         )
-    draft.choose("gather", f"each index copies a run of {inner} elements")

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 
 import numba_kernels as nk
+from shapes.layout.reorder import LAYOUTS
 from tests.support.memory import any_view, blank, guarded
 
 
@@ -53,14 +54,17 @@ def run_into(rng, like, function, *arguments, **options):
 
 
 def guarded_blocked(values, *, at_start=False):
-    return nk.Blocked._wrap(guarded(nk.to_blocked(values)._data, at_start=at_start), values.shape[1])
+    return nk.Blocked._wrap(
+        guarded(nk.to_blocked(values, layout=LAYOUTS[values.ndim - 2][0])._data, at_start=at_start),
+        values.shape[1],
+    )
 
 
 def unblocked(blocked):
     """The NCHW values of a `Blocked`, read from its storage, whose spare lanes must be zero."""
     assert isinstance(blocked, nk.Blocked), f"got a {type(blocked)}"
-    batch, blocks, height, width, lanes = blocked._data.shape
-    planes = np.moveaxis(blocked._data, 4, 2).reshape(batch, blocks * lanes, height, width)
+    batch, blocks, *pixels, lanes = blocked._data.shape
+    planes = np.moveaxis(blocked._data, -1, 2).reshape(batch, blocks * lanes, *pixels)
     assert not planes[:, blocked.shape[1] :].astype(np.float64).any(), "spare lanes are not zero"
     return planes[:, : blocked.shape[1]]
 

@@ -16,8 +16,8 @@ _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 def _can_turn(node: Node) -> bool:
     # prelu's slopes do not broadcast as other operands do.
-    elementwise = node.has(Trait.ELEMENTWISE) and node.op != "prelu" and len(node.output.shape) == 4
-    return elementwise or node.slides_over_nchw
+    elementwise = node.has(Trait.ELEMENTWISE) and node.op != "prelu"
+    return len(node.output.shape) == 4 and (elementwise or node.gives_either_layout)
 
 
 def _groups(graph: Graph) -> list[list[Node]]:

@@ -16,7 +16,7 @@ from shapes.elementwise.primitives import PRIMITIVES
 
 
 def _may_take_winograd(node: Node) -> bool:
-    if node.op != "conv2d" or node.options["algorithm"] != "auto":
+    if node.options.get("algorithm") != "auto":
         return False
     filters, channels, *kernel = node.operands[WEIGHT].shape
     stride, dilation, groups = (node.options[name] for name in ("stride", "dilation", "groups"))

@@ -76,8 +76,11 @@ def _with_scale(anchor: Node, factor: Value, power: int) -> Node | str:
         return "the weight is not a float32 or float64 constant"
     trailing = int(anchor.options["transpose_b"]) if anchor.is_product else len(weight.shape) - 1
     factors, dtype = scale.reshape(-1, *[1] * trailing), anchor.output.dtype
+    if anchor.has(Trait.TRANSPOSED) and scale.size > 1:
+        by_group = scale.reshape(anchor.options["groups"], -1, *[1] * (trailing - 1))
+        factors = np.repeat(by_group, weight.shape[0] // len(by_group), axis=0)
     scaled = weight.constant.derived(
-        (factors.tobytes(), trailing, dtype), lambda w: (w * factors).astype(dtype)
+        (factors.tobytes(), factors.shape, dtype), lambda w: (w * factors).astype(dtype)
     )
     return anchor.with_input(WEIGHT, Value.of(scaled))
 

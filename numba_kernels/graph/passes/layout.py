@@ -13,16 +13,20 @@ from numba_kernels.ops.traits import Trait
 from shapes.conv.choose import FEWEST_BLOCKED_CHANNELS
 from shapes.reduce.rules import reads_blocks
 
+_RANKS = (3, 4, 5)
+
 
 def _keeps_layout(node: Node) -> bool:
-    if len(node.output.shape) != 4 or node.options.get("layout", "NCHW") != "NCHW":
+    if node.op == "interpolate":
+        return node.slides_channels_first
+    if len(node.output.shape) not in _RANKS or node.options.get("layout", "NCHW") != "NCHW":
         return False
     along_channels = node.op in ("split", "concatenate") and node.options["axis"] == 1
     return along_channels or node.has(Trait.ELEMENTWISE)
 
 
 def _reduces_blocks(node: Node) -> bool:
-    if not (node.has(Trait.REDUCTION) and "axis" in node.options and len(node.operands[0].shape) == 4):
+    if not (node.has(Trait.REDUCTION) and "axis" in node.options and len(node.operands[0].shape) in _RANKS):
         return False
     return reads_blocks(node.operands[0].shape, node.options["axis"])
 
@@ -30,17 +34,18 @@ def _reduces_blocks(node: Node) -> bool:
 def _images(node: Node) -> list[int]:
     """The positions of the inputs that the node can take blocked."""
     takes_all = _keeps_layout(node) or _reduces_blocks(node)
-    positions = (IMAGE, RESIDUAL) if node.slides_over_nchw else range(len(node.inputs) * takes_all)
-    return [i for i, value in enumerate(node.inputs) if i in positions and value and len(value.shape) == 4]
+    positions = (IMAGE, RESIDUAL) if node.gives_either_layout else range(len(node.inputs) * takes_all)
+    shape = node.operands[0].shape if node.has(Trait.REDUCTION) else node.output.shape
+    return [i for i, v in enumerate(node.inputs) if i in positions and v and len(v.shape) == len(shape)]
 
 
 def _wanted_blocked(graph: Graph) -> set[Value]:
     wanted = set()
     for node in reversed(graph.nodes):
-        pools = _reduces_blocks(node) and node.options["axis"] == (2, 3)
+        pools = _reduces_blocks(node) and node.options["axis"] in ((2, 3), (2, 3, 4))
         if node.op == "reorder" and node.output.blocked:
             wanted.update(node.operands)
-        elif node.slides_over_nchw or pools or (_keeps_layout(node) and wanted.intersection(node.outputs)):
+        elif node.gives_either_layout or pools or (_keeps_layout(node) and wanted.intersection(node.outputs)):
             images = (node.inputs[i] for i in _images(node))
             wanted.update(value for value in images if value and value.shape[1] >= FEWEST_BLOCKED_CHANNELS)
     return wanted
@@ -59,12 +64,12 @@ def keep_blocked(graph: Graph) -> None:
         if node.op == "reorder":
             return node.operands
         images, inputs = _images(node), list(node.inputs)
-        if node.slides_over_nchw:
+        if node.gives_either_layout:
             node = node.with_options(blocked=(blocked := node.output in wanted))
             if not blocked and node.output.shape[1] < FEWEST_BLOCKED_CHANNELS:
                 editor.decline("not blocked", node, "so few channels would leave a block mostly empty")
         else:
-            blocked = _keeps_layout(node) and any(value.blocked for value in node.operands)
+            blocked = _keeps_layout(node) and any(v and v.blocked for v in map(inputs.__getitem__, images))
         for i, value in enumerate(inputs):
             if value and (i not in images or node.op == "concatenate"):
                 inputs[i] = in_layout(editor, value, blocked and i in images)

@@ -92,6 +92,8 @@ def padded_convolution(root: Node, x: Value, filler: Value, pads: tuple[tuple[in
     layout, own = root.options["layout"], root.options["padding"]
     if not layout.startswith("NC") or len(pads) != len(layout) or isinstance(own, str):
         return "the padding is not moved into a convolution that is not channels-first"
+    if root.has(Trait.TRANSPOSED) or root.options["padding_mode"] != "zeros":
+        return "the convolution's own padding is of another kind"
     if scalar_of(filler) != 0 or np.any(pads[:2]):
         return "its padding is not zeros around the image"
     return root.with_input(0, x).with_options(padding=tuple(map(tuple, np.add(own, pads[2:]).tolist())))

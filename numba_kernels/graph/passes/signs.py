@@ -12,10 +12,10 @@ from shapes.elementwise.expression import Call, Expression, X
 from shapes.elementwise.primitives import PRIMITIVES
 
 _ALWAYS_POSITIVE = ("softmax", *(name for name, p in PRIMITIVES.items() if p.positive == "always"))
-_AVERAGES = ("sum", "mean", "avg_pool2d")
+_AVERAGES = ("sum", "mean", "avg_pool1d", "avg_pool2d", "avg_pool3d")
 _KEEP_POSITIVE = (
     *(name for name, primitive in PRIMITIVES.items() if primitive.positive == "if its operands are"),
-    *("max", "min", "max_pool2d", "concatenate", *_AVERAGES),
+    *("max", "min", "max_pool1d", "max_pool2d", "max_pool3d", "concatenate", *_AVERAGES),
 )
 
 

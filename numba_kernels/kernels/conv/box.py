@@ -92,15 +92,22 @@ def is_staged(job: Pointer) -> Vector:
     return job.delivery.code.as_integer().differs(0)
 
 
+@codegen
+def from_planes(axes: Pointer, job: Pointer) -> Pointer:
+    """The last three of a job's slides or a box's spans: images or a volume's planes, rows and columns."""
+    return axes + (job.slides.table_length() - 3)
+
+
 def patch_offsets(job: Pointer, box: Pointer, *corner: Vector) -> Callable[..., RowOffset]:
-    """For a flat box, and the image, row and column of a pixel.
+    """For the plane, row and column of a pixel. A box of volumes has just one.
 
     `result(i, j)` gives the offsets of a tile whose rows are the pixels (i, j), (i, j + 1)... from that one.
     """
-    outputs, stage_strides = [job.slides[axis].output for axis in range(3)], [job.pass_filters]
-    for span in (box.columns, box.rows):
+    slides, own_spans = from_planes(job.slides, job), from_planes(box.cast(Box).spans, job)
+    outputs, spans = [slides[axis].output for axis in range(3)], [own_spans[axis] for axis in range(3)]
+    stage_strides, staged = [job.pass_filters], is_staged(job)
+    for span in spans[:0:-1]:
         stage_strides.insert(0, stage_strides[0] * span.count)
-    spans, staged = (box.images, box.rows, box.columns), is_staged(job)
     strides = {
         "out": [where(staged, own, output.out) for own, output in zip(stage_strides, outputs, strict=True)],
         "residual": [output.residual for output in outputs],
@@ -111,6 +118,10 @@ def patch_offsets(job: Pointer, box: Pointer, *corner: Vector) -> Callable[..., 
         name: sum(stride * at for stride, at in zip(own, in_box if name == "out" else corner, strict=True))
         for name, own in strides.items()
     }
+
+    volume = box.cast(Box).spans[0].start * (job.slides.table_length() - 3)
+    origins["out"] += where(staged, 0, volume * job.slides[0].output.out)
+    origins["residual"] += volume * job.slides[0].output.residual
 
     def tile_at(i: Vector, j: Vector | int) -> RowOffset:
         return lambda r, name: (

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 
+from numba_kernels.kernels.borders import folded
 from numba_kernels.kernels.conv.box import (
     aim_at_filters,
     deliver,
@@ -26,6 +27,7 @@ from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import Variable, either, repeat, times, when
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.vector import Vector, at_least, at_most, constant, fma
+from shapes.borders import CONSTANT
 from shapes.conv.depthwise import DepthwiseKind
 from shapes.conv.job import ConvJob, ConvOperands
 from shapes.target import BLOCK
@@ -37,19 +39,23 @@ def build(kind: DepthwiseKind) -> Routine:
     inputs = (outputs - 1) * stride + taps
 
     def accumulate(
-        slides: Pointer, x: Pointer, weights: Pointer, row_taps: Vector, left: Vector | None
+        slides: Pointer, x: Pointer, weights: Pointer, top: Vector, row_taps: Vector, left: Vector | None
     ) -> list[list[Vector]]:
         """`left` is the column of the first input, and is given only where some may lie outside the image."""
         down, along = slides[1], slides[2]
         sums = [Variable(constant(0, dtype, lanes)) for _ in range(outputs)]
-        x_offset, weight_offset = Variable(0), Variable(0)
+        x_offset, weight_offset, at = Variable(0), Variable(0), Variable(top)
         pixel_stride, size = BLOCK if kind.adjacent else along.x_tap, along.window.size.bits_as("uint64")
         for _ in times(row_taps):
+            if kind.mapped:
+                x_offset.value = (folded(down.window, at.value) - top) * down.x_input
+                at.value += down.window.dilation
             row, row_weights = x + x_offset.value, weights + weight_offset.value
             factors = [convert((row_weights + along.weight_tap * j).load(lanes), dtype) for j in range(taps)]
             for i in range(inputs):
-                with nullcontext() if left is None else when((left + i).bits_as("uint64") < size):
-                    value = convert((row + pixel_stride * i).load(lanes), dtype)
+                j = folded(along.window, left + i) - left if kind.mapped and left is not None else i
+                with nullcontext() if left is None else when((left + j).bits_as("uint64") < size):
+                    value = convert((row + pixel_stride * j).load(lanes), dtype)
                     for output, total in enumerate(sums):
                         if 0 <= i - output * stride < taps:
                             total.value = fma(value, factors[i - output * stride], total.value)
@@ -73,12 +79,12 @@ def build(kind: DepthwiseKind) -> Routine:
         for i in repeat(box.rows.count):
             top = (box.rows.start + i) * height.stride - height.before
             first_tap, row_taps = Variable(0), Variable(height.kernel)
-            with when((top < 0) | (top + (height.kernel - 1) * height.dilation >= height.size)):
+            overhangs = (top < 0) | (top + (height.kernel - 1) * height.dilation >= height.size)
+            with when(overhangs & height.border.equals(CONSTANT)):
                 first_tap.value = (at_least(-top, 0) + height.dilation - 1) // height.dilation
                 below = (at_least(height.size - top, 0) + height.dilation - 1) // height.dilation
                 row_taps.value = at_most(below, height.kernel) - first_tap.value
-            skipped = first_tap.value * down.x_tap + down.x_origin + along.x_origin
-            row = plane + (box.rows.start + i) * down.output.x + skipped
+            row = plane + (top * down.x_input + first_tap.value * down.x_tap - width.before * along.x_input)
             row_weights = weights + first_tap.value * down.weight_tap
             for tile in repeat((box.columns.count + outputs - 1) // outputs):
                 # The last tile of a row overlaps its neighbour.
@@ -89,9 +95,9 @@ def build(kind: DepthwiseKind) -> Routine:
                 sums = Sums([[constant(0, dtype, lanes)]] * outputs, outputs)
                 with either((left >= 0) & (left + inputs <= width.size)) as (interior, border):
                     with interior:
-                        sums.set(accumulate(slides, x, row_weights, row_taps.value, None))
+                        sums.set(accumulate(slides, x, row_weights, top, row_taps.value, None))
                     with border:
-                        sums.set(accumulate(slides, x, row_weights, row_taps.value, left))
+                        sums.set(accumulate(slides, x, row_weights, top, row_taps.value, left))
                 offset = offsets(i, done)
                 with either(simple & count.equals(outputs)) as (simply, generally):
                     with simply:

@@ -2,7 +2,8 @@
 
 A task is a slice of a box: images x pixels x filters. Its pixels are sorted into regions. The interior takes
 the fast path, with every tap. Each region of the border takes the border path, which gives the result of
-zero padding by leaving out the taps that fall on it. Both run the register tile, in `kernels/tile`.
+padding by leaving out the taps that fall on zeros, and mapping those that fall on any other padding. Both
+run the register tile, in `kernels/tile`.
 """
 
 from dataclasses import dataclass
@@ -47,17 +48,17 @@ _new_interior = on_stack(Interior)
 
 @codegen
 def _interior_path(
-    strip: Pointer, interior: Pointer, job: Pointer, operands: Pointer, taps: Pointer, channels: Vector
+    strip: Pointer, interior: Pointer, job: Pointer, operands: Pointer, bands: Pointer, channels: Vector
 ) -> None:
     with when(interior.channels.differs(channels)):
         interior.channels = channels
-        list_taps(interior.depth, operands.interior, job, taps, channels)
+        list_taps(interior.depth, operands.interior, job, bands, channels)
     strip.depth = interior.depth
 
 
 @codegen
-def _border_path(strip: Pointer, job: Pointer, operands: Pointer, taps: Pointer, channels: Vector) -> None:
-    list_taps(strip.depth, operands.border, job, taps, channels)
+def _border_path(strip: Pointer, job: Pointer, operands: Pointer, bands: Pointer, channels: Vector) -> None:
+    list_taps(strip.depth, operands.border, job, bands, channels)
 
 
 @codegen
@@ -85,13 +86,13 @@ def _run_pass(
         strip.resumes, strip.finishes = done > 0, done + channels == job.group_channels
         strip.ahead = weight + _weight_offset(job, done + channels)
         for i in range(regions):
-            region, taps = operands.regions[i], operands.taps + i * len(job.slides)
+            region, bands = operands.regions[i], operands.bands + i * len(job.slides)
             if region.is_interior:
-                _interior_path(strip, interior, job, operands, taps, channels)
+                _interior_path(strip, interior, job, operands, bands, channels)
             else:
-                _border_path(strip, job, operands, taps, channels)
+                _border_path(strip, job, operands, bands, channels)
             strip.rows, strip.row_count = operands.rows + region.first, region.pixels
-            strip.a, strip.b = a + region.x_offset, b + region.weight_offset
+            strip.a, strip.b = a, b + region.weight_offset
             strip.partial, strip.unsliced_rows = (
                 operands.partial + region.first * job.pass_filters,
                 region.most_pixels,

@@ -1,5 +1,6 @@
 """Convolution and pooling with neighbouring pixels in the lanes."""
 
+from numba_kernels.kernels.borders import find_stretch, new_stretch
 from numba_kernels.kernels.conv.box import locate, new_flat_box
 from numba_kernels.kernels.cursor import move, origin
 from numba_kernels.kernels.launch.share import Tasks
@@ -7,19 +8,44 @@ from numba_kernels.kernels.layout.matrix import copy_matrix
 from numba_kernels.kernels.tile.strip import aim, new_strip, start_strip
 from numba_kernels.kernels.tile.tables import entry, put, replicate, set_line
 from numba_kernels.runtime.compiler import Routine, helper
-from numba_kernels.simd.bridge import cast_to, codegen, invoke, routine
+from numba_kernels.simd.bridge import cast_to, codegen, invoke, on_stack, routine
 from numba_kernels.simd.convert import number_as
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.runs import fill_run
 from numba_kernels.simd.vector import Vector, constant, index, where
+from shapes.borders import CONSTANT
 from shapes.conv.planar import PlanarJob, PlanarOperands
+from shapes.layout.matrix import MatrixCopy
 
 _IMAGE, _CHANNEL, _ROW, _COLUMN = range(4)
+_new_copy = on_stack(MatrixCopy)
 
 
 @codegen
 def _pad(stage: Pointer, count: Vector, job: Pointer) -> None:
     fill_run(stage, count, number_as(job.padding, stage.element))
+
+
+@helper
+def _stage_mapped(job: Pointer, plane: Pointer, stage: Pointer, top: int, left: int, rows: int) -> None:
+    """A matrix for each stretch of rows and of columns that lies evenly in x."""
+    height, width, down, along = job.windows[0], job.windows[1], new_stretch(), new_stretch()
+    copy, i = _new_copy(), 0
+    copy[0] = job.staging
+    while i < rows:
+        find_stretch(down, height.border, height.size, top + i, rows - i)
+        j = 0
+        while j < job.stage_row:
+            find_stretch(
+                along, width.border, width.size, left + j * width.stride, (job.stage_row - j) * width.stride
+            )
+            columns = (along.count + width.stride - 1) // width.stride
+            copy.source_row = job.staging.source_row * down.slope
+            copy.source_column = job.staging.source_column * along.slope
+            corner = plane + (down.source * job.axes[_ROW].x + along.source * job.axes[_COLUMN].x)
+            copy_matrix(copy, corner, stage + i * job.stage_row + j, down.count, columns)
+            j += columns
+        i += down.count
 
 
 @helper
@@ -29,6 +55,8 @@ def _stage_plane(job: Pointer, box: Pointer, plane: Pointer, stage: Pointer, tap
     top = box.rows.start * height.stride - height.before
     left = box.columns.start * width.stride - width.before + tap * width.dilation
     rows = (box.rows.count - 1) * height.stride + (height.kernel - 1) * height.dilation + 1
+    if height.border != CONSTANT or width.border != CONSTANT:
+        return _stage_mapped(job, plane, stage, top, left, rows)
     first_row, first_column = max(-top, 0), max(-(left // width.stride), 0)
     row_count = min(height.size - top, rows) - first_row
     column_count = min(-((left - width.size) // width.stride), job.stage_row) - first_column

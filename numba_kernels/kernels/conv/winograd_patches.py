@@ -3,7 +3,8 @@
 import operator
 from collections.abc import Callable
 
-from numba_kernels.kernels.conv.box import patch_offsets
+from numba_kernels.kernels.borders import folded
+from numba_kernels.kernels.conv.box import from_planes, patch_offsets
 from numba_kernels.kernels.conv.winograd_transforms import transform_input, transform_output
 from numba_kernels.kernels.tile.epilogue import clear_spare_lanes, finish, finish_simply, is_simple
 from numba_kernels.kernels.tile.sums import Sums
@@ -44,7 +45,8 @@ def input_transformer(side: int, lanes: int) -> Callable[..., None]:
     def transform_inputs(
         job: Pointer, plane: Pointer, row: Vector, column: Vector, destination: Pointer
     ) -> None:
-        down, along = job.slides[1], job.slides[2]
+        slides = from_planes(job.slides, job)
+        down, along = slides[1], slides[2]
         height, width = down.window, along.window
         top, left, row_stride, column_stride = (
             row - height.before,
@@ -63,10 +65,12 @@ def input_transformer(side: int, lanes: int) -> Callable[..., None]:
                 zeros = stack("float32", BLOCK)
                 zeros.store(constant(0, "float32", BLOCK))
                 rows, columns = height.size.bits_as("uint64"), width.size.bits_as("uint64")
+                own_rows = [folded(height, top + i) for i in range(side + 2)]
 
                 def pixel_or_zeros(i: int, j: Vector) -> Pointer:
-                    within = ((top + i).bits_as("uint64") < rows) & ((left + j).bits_as("uint64") < columns)
-                    return pick(within, corner + j * column_stride + row_stride * i, zeros)
+                    y, x = own_rows[i], folded(width, left + j)
+                    within = (y.bits_as("uint64") < rows) & (x.bits_as("uint64") < columns)
+                    return pick(within, plane + x * column_stride + y * row_stride, zeros)
 
                 _transform_patch(side, lanes, job, pixel_or_zeros, destination)
 
@@ -82,7 +86,7 @@ def output_transformer(side: int, lanes: int) -> Callable[..., float]:
         strip: Pointer,
         box: Pointer,
         products: Pointer,
-        image: Vector,
+        plane: Vector,
         row: Vector,
         column: Vector,
     ) -> Vector:
@@ -95,11 +99,12 @@ def output_transformer(side: int, lanes: int) -> Callable[..., float]:
                 values = [(points + point_stride * (i * size) + first).load(lanes) for i in range(size)]
                 for k, value in enumerate(transform_output(values)):
                     (halfway + j * BLOCK + (k * size * BLOCK + first)).store(value)
-        offsets = patch_offsets(job, box, image, row, column)
-        width = at_most(box.columns.start + box.columns.count - column, side)
+        offsets = patch_offsets(job, box, plane, row, column)
+        spans = from_planes(box.spans, job)
+        width = at_most(spans[2].start + spans[2].count - column, side)
         simple = is_simple(strip, BLOCK) & (strip.epilogue.bias.moves >= strip.epilogue.bias.present)
         poison = Variable(constant(0, "float32", BLOCK))
-        for i in repeat(at_most(box.rows.start + box.rows.count - row, side)):
+        for i in repeat(at_most(spans[1].start + spans[1].count - row, side)):
             outputs = transform_output(
                 [(halfway + i * (size * BLOCK) + j * BLOCK).load(BLOCK) for j in range(size)]
             )

@@ -26,10 +26,10 @@ def build(side: int) -> Routine:
 
     def winograd_weights(job: WinogradWeightsJob, operands: CopyOperands, tasks: Tasks) -> None:
         for row in range(tasks.start, tasks.stop):
-            taps, points = (
-                _floats(operands.x) + row * 9 * job.pass_filters,
-                _floats(operands.out) + row * job.pass_filters,
-            )
+            plane, channel = row % job.planes, row // job.planes % job.channels
+            place = row - row % (job.planes * job.channels) + plane * job.channels + channel
+            taps = _floats(operands.x) + row * 9 * job.pass_filters
+            points = _floats(operands.out) + place * job.pass_filters
             for first in range(0, job.pass_filters, BLOCK // 2):
                 transform(taps + first, job.pass_filters, points + first, job.point_stride)
 

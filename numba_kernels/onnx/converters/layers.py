@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from numba_kernels.onnx.registry import converts
 from numba_kernels.onnx.values import Tensor, apply, elementwise, is_known, like, traced_if_large
-from numba_kernels.ops import convolution, matmul, movement
+from numba_kernels.ops import convolution, matmul
 from numba_kernels.ops.explain import explain
 from shapes import ShapeError
 from shapes.conv.geometry import Padding, make_windows, per_axis
+from shapes.layout.reorder import LAYOUTS
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Flag = Literal[0, 1]
@@ -19,7 +20,7 @@ def _window_options(
     x: Tensor, kernel: Any, auto_pad: str, pads: Any, strides: Any, dilations: Any
 ) -> dict[str, Any]:
     axes = len(kernel)
-    if axes not in (1, 2):
+    if axes not in LAYOUTS:
         raise NotImplementedError(f"{axes} spatial axes are not supported.")
     if x.ndim != axes + 2:
         raise ShapeError(f"x of shape {x.shape} does not have the {axes} spatial axes of the kernel.")
@@ -59,7 +60,7 @@ def conv(
     if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
         raise ShapeError(f"kernel_shape {kernel_shape} does not match the weight, of shape {weight.shape}.")
     options = _window_options(x, weight.shape[2:], auto_pad, pads, strides, dilations)
-    function: Any = convolution.conv2d if x.ndim == 4 else convolution.conv1d
+    function: Any = getattr(convolution, f"conv{x.ndim - 2}d")
     return function(x, weight, bias, groups=group, **options)
 
 
@@ -70,12 +71,8 @@ def _pool(op: str, x: Tensor, kernel: Any, window: dict[str, Any], **options: An
             f"a kernel of {kernel} with padding {window['padding']} is past the limit, which is that of a "
             "512 x 512 kernel that keeps the image's size."
         )
-    options.update(layout="NCHW", any_padding=True)
-    if len(kernel) == 2:
-        return apply(op, x, kernel_size=tuple(kernel), **window, **options)
-    flat = {name: ((0, 0) if name == "padding" else 1, *value) for name, value in window.items()}
-    pooled = apply(op, x[:, :, None], kernel_size=(1, *kernel), **flat, **options)
-    return movement.squeeze(pooled, 2)
+    options.update(layout=LAYOUTS[len(kernel)][0], any_padding=True)
+    return apply(f"{op}{len(kernel)}d", x, kernel_size=tuple(kernel), **window, **options)
 
 
 @converts("MaxPool")
@@ -93,7 +90,7 @@ def max_pool(
 ) -> Tensor:
     """`storage_order` concerns only the second output, which is refused."""
     window = _window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
-    return _pool("max_pool2d", x, kernel_shape, window, ceil_mode=ceil_mode and auto_pad == "NOTSET")
+    return _pool("max_pool", x, kernel_shape, window, ceil_mode=ceil_mode and auto_pad == "NOTSET")
 
 
 @converts("AveragePool")
@@ -111,7 +108,7 @@ def average_pool(
 ) -> Tensor:
     window = _window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
     ceil = ceil_mode and auto_pad == "NOTSET"
-    return _pool("avg_pool2d", x, kernel_shape, window, ceil_mode=ceil, count_include_pad=count_include_pad)
+    return _pool("avg_pool", x, kernel_shape, window, ceil_mode=ceil, count_include_pad=count_include_pad)
 
 
 def _unless_product_is_absurd(a: Tensor, b: Tensor, **flags: bool) -> Tensor:

@@ -53,6 +53,13 @@ def check(name, *others, **options):
     return lambda x: entry(name, *others, **options)(x).astype(np.float32)
 
 
+def window(name, axes, size, weight):
+    second = ones(*weight, *[2] * axes) if weight else 2
+    function = getattr(nk, f"{name}{axes}d")
+    return Recipe(lambda x: function(x, second), None, (0, 3, *[4] * axes), (0, 3, *[size] * axes))
+
+
+WINDOWS = {"conv": (3, (3, 3)), "conv_transpose": (5, (3, 3)), "max_pool": (2, ()), "avg_pool": (2, ())}
 IMAGES = (0, 3, 4, 4)
 RECIPES = {
     **{reference.name_and_arguments(activation)[0]: unary(activation) for activation in data.ACTIVATIONS},
@@ -94,10 +101,8 @@ RECIPES = {
     "Linear": Recipe(nk.Linear(ones(2, 3)), None, of_empty=(0, 2)),
     "matmul_grad of a": Recipe(lambda x: nk.matmul_grad(x, ones(3, 2), ones(0, 2))[0], None),
     "matmul_grad of b": Recipe(lambda x: nk.matmul_grad(ones(2, 0), x, ones(2, 3))[1], None),
-    "conv1d": Recipe(lambda x: nk.conv1d(x, ones(2, 3, 3)), None, (0, 3, 4), (0, 2, 2)),
-    "conv2d": Recipe(lambda x: nk.conv2d(x, ones(2, 3, 3, 3)), None, IMAGES, (0, 2, 2, 2)),
-    "max_pool2d": Recipe(lambda x: nk.max_pool2d(x, 2), None, IMAGES, (0, 3, 2, 2)),
-    "avg_pool2d": Recipe(lambda x: nk.avg_pool2d(x, 2), None, IMAGES, (0, 3, 2, 2)),
+    **{name + f"{axes}d": window(name, axes, *own) for name, own in WINDOWS.items() for axes in (1, 2, 3)},
+    "interpolate": Recipe(lambda x: nk.interpolate(x, 2), None, IMAGES, (0, 3, 2, 2)),
     "to_blocked": Recipe(lambda x: np.asarray(nk.to_blocked(x)), None, IMAGES, IMAGES),
     "from_blocked": Recipe(lambda x: nk.from_blocked(nk.to_blocked(x)), None, IMAGES, IMAGES),
 }
