@@ -8,6 +8,7 @@ from benchmarks.problems import (
     Binary,
     Conv,
     Conv1d,
+    Filter,
     LayerNorm,
     Matmul,
     MatmulGrad,
@@ -17,6 +18,7 @@ from benchmarks.problems import (
     Reduce,
     SumToShape,
     Unary,
+    Window,
 )
 from benchmarks.random_broadcasts import random_broadcasts
 
@@ -365,6 +367,47 @@ OTHER_ATTENTION = [
     Case(Attention((1, 16, 1, 80), (1, 1, 2000, 80))),
 ]
 
+WINDOWS = [
+    Case(Window("conv3d", (1, 32, 32, 32, 32), (32, 32, 3, 3, 3), padding=1), gate="conv-volume"),
+    Case(Window("conv3d", (1, 1, 64, 64, 64), (16, 1, 3, 3, 3), padding=1)),
+    Case(Window("conv3d", (1, 64, 16, 28, 28), (128, 64, 3, 3, 3), stride=2, padding=1)),
+    Case(Window("conv_transpose2d", (1, 128, 32, 32), (128, 64, 2, 2), stride=2)),
+    Case(
+        Window("conv_transpose2d", (4, 128, 16, 16), (128, 64, 4, 4), stride=2, padding=1),
+        gate="conv-transposed",
+    ),
+    Case(Window("conv_transpose1d", (1, 256, 400), (256, 128, 16), stride=8, padding=4)),
+]
+
+FILTERS = [
+    Case(Filter("correlate", 3, (1080, 1920))),
+    Case(Filter("correlate", 7, (1080, 1920, 3), dtype="uint8"), gate="filter-direct"),
+    Case(Filter("correlate", 63, (1024, 1024)), gate="filter-fft"),
+    Case(Filter("gaussian_filter", 1, (2048, 2048))),
+    Case(Filter("gaussian_filter", 8, (1024, 1024), dtype="float64")),
+    Case(Filter("gaussian_filter", 2, (1080, 1920, 3), dtype="uint8"), gate="filter-separable"),
+    Case(Filter("uniform_filter", 51, (1024, 1024)), gate="filter-running"),
+    Case(Filter("maximum_filter", 51, (1024, 1024), dtype="uint16")),
+]
+
+VOLUME_FILTERS = [
+    Case(Filter("gaussian_filter", 2, (160, 160, 160), 3)),
+    Case(Filter("correlate", 3, (128, 128, 128), 3)),
+    Case(Filter("uniform_filter", 9, (160, 160, 160), 3)),
+]
+
+OTHER_FILTERS = [
+    Case(Filter("correlate", 5, (480, 640), dtype="uint8")),
+    Case(Filter("correlate", 17, (700, 900, 3))),
+    Case(Filter("correlate", 101, (1024, 1024), dtype="float64")),
+    Case(Filter("gaussian_filter", 1, (96, 96))),
+    Case(Filter("gaussian_filter", 20, (1500, 2000))),
+    Case(Filter("uniform_filter", 3, (1080, 1920, 3), dtype="uint8")),
+    *(Case(Filter("uniform_filter", size, (2048, 2048))) for size in (11, 101, 501)),
+    *(Case(Filter("maximum_filter", size, (2048, 2048), dtype="uint8")) for size in (3, 11, 101, 501)),
+    Case(Filter("maximum_filter", 15, (1080, 1920))),
+]
+
 NETWORK_PEERS = ("onnxruntime", "torch")
 MATMUL_PEERS = ("numpy", *NETWORK_PEERS)
 ELEMENTWISE_PEERS = ("numpy", "torch", "numexpr")
@@ -374,6 +417,11 @@ SUITES = {
     "mobilenet_v2": Suite(MOBILENET_V2, NETWORK_PEERS, turn_seconds=0.008),
     "other_convs": Suite(OTHER_CONVS, NETWORK_PEERS),
     "image_filter": Suite(IMAGE_FILTER, ("scipy",)),
+    "window": Suite(WINDOWS, ("torch",), turn_seconds=0.05),
+    "one_off_window": Suite(varied(WINDOWS, {}, one_off=True), ("torch",), turn_seconds=0.05),
+    "filter": Suite(FILTERS, ("opencv",), turn_seconds=0.05),
+    "filter_volumes": Suite(VOLUME_FILTERS, ("scipy",), turn_seconds=0.05),
+    "other_filters": Suite(OTHER_FILTERS, ("opencv",), turn_seconds=0.05),
     "one_off_conv": Suite(
         varied(RESNET50, {_LAYER: "conv-one-off"}, layout="NCHW", one_off=True), ("torch",)
     ),

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 from contextlib import ExitStack, closing
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 
 from benchmarks.cases import SUITES, Case
 from benchmarks.contenders import CONTENDERS, US
@@ -59,7 +59,9 @@ def describe(name: str) -> str:
     contender = CONTENDERS[name]
     if contender.is_ours:
         return name
-    return f"{name} {version(contender.package) if contender.is_installed else 'not installed'}"
+    if not contender.is_installed:
+        return f"{name} not installed"
+    return f"{name} {version(packages_distributions()[contender.package][0])}"
 
 
 def run_suite(

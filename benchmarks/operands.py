@@ -17,6 +17,8 @@ def random_operands(problem: Problem) -> Operands:
     def draw(shape: Shape, dtype: np.dtype) -> np.ndarray:
         if dtype.kind == "i":
             return generator.integers(-8, 9, shape).astype(dtype)
+        if dtype.kind == "u":
+            return generator.integers(np.iinfo(dtype).max, size=shape, dtype=dtype)
         values = generator.random(shape, np.float64 if dtype == np.float64 else np.float32)
         values *= 4
         values -= 2
@@ -30,7 +32,7 @@ def blank_operands(problem: Problem) -> Operands:
 
     def blank(shape: Shape, dtype: np.dtype) -> np.ndarray:
         values = np.zeros(shape, dtype)
-        values.flat[:2] = 0.5, -0.25
+        values.flat[:2] = np.array([0.5, -0.25]).astype(dtype)
         return values
 
     return _operands(problem, blank)

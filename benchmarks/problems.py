@@ -1,7 +1,9 @@
 """What a benchmark computes, as plain values that every contender reads."""
 
 from dataclasses import MISSING, dataclass, fields
+from functools import partial
 from math import prod
+from types import ModuleType
 from typing import Literal
 
 import numpy as np
@@ -103,6 +105,56 @@ class Conv1d(Problem):
     @property
     def flops(self) -> int:
         return self.as_2d.flops
+
+
+@dataclass(frozen=True)
+class Window(Problem):
+    """A convolution of any number of axes, perhaps transposed. `one_off` is as for `Conv`."""
+
+    op: str
+    x: Shape
+    weight: Shape
+    stride: int = 1
+    padding: int = 0
+    one_off: bool = False
+
+    @property
+    def is_transposed(self) -> bool:
+        return "transpose" in self.op
+
+    @property
+    def operand_shapes(self) -> dict[str, Shape]:
+        return {"x": self.x, "weight": self.weight}
+
+    @property
+    def flops(self) -> int:
+        """As if it were padded to keep its size."""
+        windows = prod(self.x) // self.x[1] // (1 if self.is_transposed else self.stride ** (len(self.x) - 2))
+        return 2 * windows * prod(self.weight)
+
+
+@dataclass(frozen=True)
+class Filter(Problem):
+    """A function of `ndimage`, along the first `axes`. A Gaussian's `size` is its sigma."""
+
+    op: str
+    size: int
+    x: Shape
+    axes: int = 2
+
+    @property
+    def operand_shapes(self) -> dict[str, Shape]:
+        return {"x": self.x}
+
+    @property
+    def weights(self) -> np.ndarray:
+        """A blur that has no structure to exploit."""
+        weights = np.random.default_rng(1).random((self.size,) * self.axes, np.float32)
+        return weights / weights.sum()
+
+    def call(self, ndimage: ModuleType, x: np.ndarray) -> partial[np.ndarray]:
+        argument = self.weights if self.op == "correlate" else self.size
+        return partial(getattr(ndimage, self.op), x, argument, axes=tuple(range(self.axes)))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from benchmarks.problems import (
     Binary,
     Conv,
     Conv1d,
+    Filter,
     LayerNorm,
     Matmul,
     MatmulGrad,
@@ -23,10 +24,12 @@ from benchmarks.problems import (
     Shape,
     SumToShape,
     Unary,
+    Window,
 )
 
 # Errors are shares of the largest expected value. Half floats are allowed one unit in the last place.
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2**-10, "bfloat16": 2**-7, "int32": 0.0}
+TOLERANCES |= {"uint8": 0.02, "uint16": 0.0}  # A filter of bytes may lose 1 in each pass.
 WINOGRAD_TOLERANCE = 5e-5
 
 FORMULAS: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
@@ -49,7 +52,9 @@ def check(problem: Problem, operands: Operands, result: Any) -> None:
     """Raise `WrongResultError` unless `result`, an array or a tuple of them, solves the problem."""
     expected = solve(problem, {name: array.astype(np.float64) for name, array in operands.items()})
     tolerance = TOLERANCES[problem.dtype]
-    if isinstance(problem, Conv) and problem.dtype == "float32" and problem.algorithm != "direct":
+    if isinstance(problem, Window) or (
+        isinstance(problem, Conv) and problem.dtype == "float32" and problem.algorithm != "direct"
+    ):
         tolerance = WINOGRAD_TOLERANCE
     for actual, wanted in zip(_arrays(result), _arrays(expected), strict=True):
         if actual.shape != wanted.shape:
@@ -77,6 +82,10 @@ def solve(problem: Problem, operands: Operands) -> np.ndarray | tuple[np.ndarray
             return result.transpose(0, 2, 3, 1) if problem.layout == "NHWC" else result
         case Conv1d():
             return _correlate(problem.as_2d, x[..., None], operands["weight"][..., None])[..., 0]
+        case Window():
+            return _slide(problem, x, operands["weight"])
+        case Filter():
+            return _filter(problem, x)
         case Pool():
             return _pool(problem, x)
         case Reduce():
@@ -110,6 +119,47 @@ def _correlate(conv: Conv, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         pixels = pixels[..., :height, :width].reshape(images, conv.groups, -1, height * width)
         sums += np.ascontiguousarray(grouped[..., row, column]) @ pixels
     return sums.reshape(conv.out_shape)
+
+
+def _slide(problem: Window, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    stride, edge, sizes, kernel = problem.stride, problem.padding, np.array(x.shape[2:]), weight.shape[2:]
+    if problem.is_transposed:
+        sums = np.zeros((len(x), weight.shape[1], *(sizes - 1) * stride + kernel))
+        for tap in np.ndindex(kernel):
+            met = np.einsum("nc...,cf->nf...", x, weight[..., *tap], optimize=True)
+            sums[
+                ..., *(slice(i, i + (n - 1) * stride + 1, stride) for i, n in zip(tap, sizes, strict=True))
+            ] += met
+        return sums[..., *[slice(edge, -edge or None)] * len(kernel)]
+    padded = np.pad(x, [(0, 0)] * 2 + [(edge, edge)] * len(kernel))
+    windows = sliding_window_view(padded, kernel, range(2, x.ndim))[
+        :, :, *[slice(None, None, stride)] * len(kernel)
+    ]
+    return sum(
+        np.einsum("nc...,fc->nf...", windows[..., *tap], weight[..., *tap], optimize=True)
+        for tap in np.ndindex(kernel)
+    )
+
+
+def _filter(problem: Filter, x: np.ndarray) -> np.ndarray:
+    axes, is_gaussian = range(problem.axes), problem.op == "gaussian_filter"
+    taps = 8 * problem.size + 1 if is_gaussian else problem.size
+    x = np.pad(x, [(taps // 2,) * 2 if axis in axes else (0, 0) for axis in range(x.ndim)], "symmetric")
+    if problem.op == "correlate":
+        weights = np.flip(problem.weights.astype(np.float64)).reshape(
+            -1, *[taps] * (problem.axes - 1), *[1] * (x.ndim - problem.axes)
+        )
+        spectra = (np.fft.fftn(own, x.shape[: problem.axes], axes) for own in (x, weights))
+        return np.fft.ifftn(np.multiply(*spectra), axes=axes).real[(slice(taps - 1, None),) * problem.axes]
+    line = np.exp(-0.5 * ((np.arange(taps) - taps // 2) / problem.size) ** 2 * is_gaussian)
+    for axis in axes:
+        windows = sliding_window_view(x, taps, axis)
+        x = (
+            windows.max(-1)
+            if problem.op == "maximum_filter"
+            else np.einsum("...t,t", windows, line / line.sum())
+        )
+    return x
 
 
 def _pool(pool: Pool, x: np.ndarray) -> np.ndarray:

@@ -61,6 +61,7 @@ from shapes import ShapeError
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from numba_kernels import ndimage
     from numba_kernels.graph.bound import bind
     from numba_kernels.graph.compiled import compile
     from numba_kernels.onnx import load_onnx
@@ -69,6 +70,8 @@ else:
     _LATE = {"bind": "graph.bound", "compile": "graph.compiled", "load_onnx": "onnx"}
 
     def __getattr__(name: str) -> object:
+        if name == "ndimage":
+            return import_module("numba_kernels.ndimage")
         if name not in _LATE:
             raise AttributeError(f"module 'numba_kernels' has no attribute {name!r}")
         return getattr(import_module(f"numba_kernels.{_LATE[name]}"), name)
@@ -126,6 +129,7 @@ __all__ = [
     "minimum",
     "mish",
     "multiply",
+    "ndimage",
     "prelu",
     "relu",
     "relu6",

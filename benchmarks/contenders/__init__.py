@@ -36,6 +36,7 @@ CONTENDERS = {
     "nk-unfused": Contender("numba_kernels", lambda product: replace(product, unfused=True)),
     "numexpr": Contender("numexpr"),
     "numpy": Contender("numpy"),
+    "opencv": Contender("cv2"),
     "onnxruntime": Contender("onnxruntime", also_needs=("onnx",)),
     "scipy": Contender("scipy"),
     "torch": Contender("torch"),

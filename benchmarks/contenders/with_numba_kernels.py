@@ -14,6 +14,7 @@ from benchmarks.problems import (
     Binary,
     Conv,
     Conv1d,
+    Filter,
     LayerNorm,
     Matmul,
     MatmulGrad,
@@ -23,10 +24,12 @@ from benchmarks.problems import (
     Reduce,
     SumToShape,
     Unary,
+    Window,
 )
 from benchmarks.timing import Form
 from numba_kernels.ops.targets import using
 from numba_kernels.runtime.host import host_target
+from shapes.layout.reorder import LAYOUTS
 from shapes.target import ARM_2X2, Target
 
 
@@ -62,6 +65,10 @@ def call_for(problem: Problem, operands: Operands) -> partial[Any]:
             return _conv(problem, **operands)
         case Conv1d():
             return partial(nk.conv1d, *operands.values())
+        case Window():
+            return _window(problem, **operands)
+        case Filter():
+            return problem.call(nk.ndimage, operands["x"])
         case Pool():
             x = _blocked_if(problem.blocked, operands["x"])
             pool = getattr(nk, problem.op)
@@ -106,6 +113,16 @@ def _conv(conv: Conv, x: Any, weight: np.ndarray, bias: Any = None, residual: An
     return partial(nk.Conv2d(weight, bias, **options), x, **_given(residual=residual))
 
 
+def _window(problem: Window, x: Any, weight: np.ndarray) -> partial[Any]:
+    options = {"stride": problem.stride, "padding": problem.padding}
+    layer = getattr(nk, problem.op.replace("conv", "Conv").replace("_t", "T"), None)
+    if not problem.one_off and x.shape[1] > 4:
+        x = nk.to_blocked(x, layout=LAYOUTS[x.ndim - 2][0])
+    if problem.one_off or not layer:
+        return partial(getattr(nk, problem.op), x, weight, **options)
+    return partial(layer(weight, **options), x)
+
+
 def _matmul(
     product: Matmul, a: np.ndarray, b: np.ndarray, bias: Any = None, residual: Any = None
 ) -> partial[Any]:
@@ -128,7 +145,7 @@ def _unfused_forms(product: Matmul, operands: Operands) -> dict[str, Form]:
 
 def _allocates(problem: Problem) -> bool:
     match problem:
-        case Conv(one_off=True) | Binary(allocates=True) | MatmulGrad():
+        case Conv(one_off=True) | Window() | Binary(allocates=True) | MatmulGrad():
             return True
     return False
 
@@ -137,7 +154,7 @@ def _with_out(call: partial[Any]) -> partial[Any]:
     result = call()
     # A plain `out` is NumPy's own, so it is no better aligned than a user's.
     out = np.empty(result.shape, result.dtype) if isinstance(result, np.ndarray) else result
-    return partial(call, out=out)
+    return partial(call, **{"output" if "ndimage" in call.func.__module__ else "out": out})
 
 
 def _blocked_if(blocked: bool, x: Any) -> Any:

@@ -1,4 +1,4 @@
-"""SciPy's filter of a one-channel image, with zeros outside it."""
+"""SciPy's filters. It takes a convolution of one channel as one, with zeros outside."""
 
 from functools import partial
 
@@ -6,11 +6,13 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.operands import Operands
-from benchmarks.problems import Conv
+from benchmarks.problems import Conv, Filter
 from benchmarks.timing import Form
 
 
-def forms(problem: Conv, operands: Operands, threads: int) -> dict[str, Form]:
+def forms(problem: Conv | Filter, operands: Operands, threads: int) -> dict[str, Form]:
+    if isinstance(problem, Filter):
+        return {"output": Form(partial(problem.call(ndimage, x := operands["x"]), output=np.empty_like(x)))}
     image, taps = operands["x"][0, 0], operands["weight"][0, 0]
     correlate = partial(ndimage.correlate, image, taps, np.empty_like(image), mode="constant")
     return {"correlate": Form(correlate, to_numpy=lambda result: result[None, None])}

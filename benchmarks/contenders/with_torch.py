@@ -10,7 +10,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.operands import Operands
-from benchmarks.problems import Attention, Binary, Conv, LayerNorm, Matmul, MatmulGrad, Pool, Problem, Unary
+from benchmarks.problems import (
+    Attention,
+    Binary,
+    Conv,
+    LayerNorm,
+    Matmul,
+    MatmulGrad,
+    Pool,
+    Problem,
+    Unary,
+    Window,
+)
 from benchmarks.timing import Form
 
 Calls = dict[str, Callable[[], Any]]
@@ -34,6 +45,8 @@ def _calls(problem: Problem, tensors: dict[str, Tensor]) -> Calls:
     match problem:
         case Conv():
             return _conv(problem, **tensors)
+        case Window():
+            return _window(problem, **tensors)
         case Pool():
             window = problem.size, problem.stride, problem.padding
             pool = getattr(functional, problem.op)
@@ -81,6 +94,13 @@ def _conv(conv: Conv, x: Tensor, weight: Tensor) -> Calls:
         blocked = torch.ops.aten.mkldnn_reorder_conv2d_weight(weight.to_mkldnn(), *geometry)
         calls["blocked"] = partial(torch.mkldnn_convolution, inputs["blocked"], blocked, None, *geometry)
     return calls
+
+
+def _window(problem: Window, x: Tensor, weight: Tensor) -> Calls:
+    convolve = partial(getattr(functional, problem.op), stride=problem.stride, padding=problem.padding)
+    calls: Calls = {"plain": partial(convolve, x, weight)}
+    last = (own.movedim(1, -1).contiguous().movedim(-1, 1) for own in (x, weight))
+    return calls | {"channels last": partial(convolve, *last)}
 
 
 def _layouts(x: Tensor) -> dict[str, Tensor]:

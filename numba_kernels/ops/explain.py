@@ -34,10 +34,10 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     ours = isinstance(function, Layer) or (
         isfunction(function) and function.__module__.startswith("numba_kernels.ops")
     )
+    if isfunction(function) and function in EXPLAINERS:
+        return EXPLAINERS[function](*args, **kwargs)
     if not ours or function is explain:
         raise TypeError(f"explain: expected a numba_kernels function or layer, not {function!r}.")
-    if function in EXPLAINERS:
-        return EXPLAINERS[function](*args, **kwargs)
     call = signature(function).bind(*args, **kwargs)
     first = next(iter(call.arguments))
     call.arguments[first] = Probe(call.arguments[first])

@@ -1,4 +1,4 @@
-"""Entries of the operator table that only graphs and ONNX models use."""
+"""Entries of the operator table that have no public function of their own."""
 
 # Their own entries come first, since they stand for the primitives of the same names.
 from numba_kernels.ops import activations, elementwise  # noqa: F401
@@ -8,6 +8,7 @@ from numba_kernels.ops.traits import Trait
 from shapes.elementwise.expression import X, call
 from shapes.elementwise.primitives import PRIMITIVES, Primitive
 from shapes.elementwise.rules import plan_activation, plan_assign, plan_fused, plan_primitive, plan_quantize
+from shapes.filter.rules import plan_filter
 from shapes.movement.copies import plan_cast, plan_channels, plan_concatenate, plan_pad
 from shapes.movement.gather import plan_gather
 from shapes.movement.ramp import plan_ramp
@@ -28,6 +29,7 @@ Operator("channels", plan_channels, arrays)
 Operator("concatenate", plan_concatenate, arrays, traits=Trait.COPY)
 Operator("pad", plan_pad, arrays, traits=Trait.COPY)
 Operator("gather", plan_gather, arrays)
+Operator("filter", plan_filter, arrays)
 Operator("ramp", plan_ramp, arrays)
 Operator("rms_norm", plan_norm, arrays, {"centred": False}, traits=Trait.BFLOAT16)
 Operator("argmax", plan_position, arrays, {"of": "max"})

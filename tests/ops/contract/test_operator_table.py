@@ -102,6 +102,7 @@ RECIPES = {
     "matmul_grad of a": Recipe(lambda x: nk.matmul_grad(x, ones(3, 2), ones(0, 2))[0], None),
     "matmul_grad of b": Recipe(lambda x: nk.matmul_grad(ones(2, 0), x, ones(2, 3))[1], None),
     **{name + f"{axes}d": window(name, axes, *own) for name, own in WINDOWS.items() for axes in (1, 2, 3)},
+    "filter": Recipe(nk.ndimage.uniform_filter, X),
     "interpolate": Recipe(lambda x: nk.interpolate(x, 2), None, IMAGES, (0, 3, 2, 2)),
     "to_blocked": Recipe(lambda x: np.asarray(nk.to_blocked(x)), None, IMAGES, IMAGES),
     "from_blocked": Recipe(lambda x: nk.from_blocked(nk.to_blocked(x)), None, IMAGES, IMAGES),

@@ -1,0 +1,1 @@
+"""Filters over any axes of an array, as `scipy.ndimage` has them."""
