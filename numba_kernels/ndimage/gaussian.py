@@ -45,11 +45,10 @@ def _blur(
 def _blur_all(
     request: Request, axes: Any, sigma: Any, order: Any, mode: Any, truncate: float = 4.0, radius: Any = None
 ) -> None:
-    for axis, own_sigma, *rest in by_axis(
-        request.op, axes, sigma=sigma, order=order, mode=mode, radius=radius
-    ):
+    options = dict(sigma=sigma, order=order, mode=mode, radius=radius)
+    for axis, own_sigma, own_order, own_mode, own_radius in by_axis(request.op, axes, **options):
         if own_sigma > _NO_SIGMA:
-            _blur(request, axis, own_sigma, *rest, truncate=truncate)
+            _blur(request, axis, own_sigma, own_order, own_mode, own_radius, truncate)
 
 
 @filters

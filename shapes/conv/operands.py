@@ -96,8 +96,9 @@ def packed_weight(draft: Draft, problem: Problem, kind: TileKind) -> PackedWeigh
     def packed_by(pack: Callable[[Draft, View, TileKind], View]) -> View:
         return draft.pack(weight, lambda once, own: (pack(once, problem.filters_first(once, own), kind),))[0]
 
-    # The order of bursts is slower to pack, so it is for weights that are packed once.
-    if not (kind.is_dense and weight.constant and problem.taps > 1 and problem.group_channels >= BLOCK):
+    # The order of bursts is slower to pack, unless the other would be too, or would crowd a few cache sets.
+    repays = weight.constant or problem.is_transposed or problem.taps % 8 == 0
+    if not (kind.is_dense and repays and problem.taps > 1 and problem.group_channels >= BLOCK):
         return PackedWeight.by_channel(packed_by(pack_by_channel), kind, axes)
     packed = packed_by(_pack_in_bursts)
     next_pass, block, *taps, channel, _ = packed.strides

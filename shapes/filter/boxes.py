@@ -77,7 +77,7 @@ def with_slabs(axes: list[FilterAxis], item_bytes: int, held_slabs: int, target:
 
     def slack(i: int) -> float:
         """How many times it could be halved, and not be mostly halo."""
-        least = max(2 * axes[i].halo, _SHORTEST_CUT_ROW // depth if i == lanes else SHARING_ROWS)
+        least = max(4 * axes[i].halo, _SHORTEST_CUT_ROW // depth if i == lanes else SHARING_ROWS)
         return chunks[i] / least
 
     for i in range(1, lanes):

@@ -15,7 +15,7 @@ from shapes.view import View
 
 LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 """For each number of an image's axes: with the channels first, and last."""
-_TASK_ELEMENTS = 4096
+_TASK_ELEMENTS, _SQUARE = 4096, 8
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,17 @@ def pack_panels(draft: Draft, matrices: View, width: int, dtype: str, *, pairs: 
     packed = draft.temporary((packed.size + width,), dtype).restrided(packed.shape, packed.strides)
     *axes, across = CopyAxis.over(matrices.shape, x=matrices)
     axes = [replace(axis, out=stride) for axis, stride in zip(axes, packed.strides[1:-1], strict=True)]
-    code = PAIRS if pairs else copier(matrices.dtype, dtype)
-    _run(draft, _panels_job(code, axes, replace(across, out=packed.strides[0]), width), matrices, packed)
+    code, source, destination = PAIRS if pairs else copier(matrices.dtype, dtype), matrices, packed
+    for i, axis in enumerate(axes):
+        if not pairs and axis.size > 1 and axis.x < 0:
+            # A flipped kernel is read forwards, and written backwards.
+            axes[i] = CopyAxis(axis.size, -axis.x, -axis.out)
+            source = source.restrided(source.shape, source.strides, (axis.size - 1) * axis.x)
+            destination = destination.restrided(packed.shape, packed.strides, (axis.size - 1) * axis.out)
+    if len(axes) > 1 and not pairs and across.x != 1:
+        # Only rows that are adjacent in the source can be transposed a square at a time.
+        axes = sorted(merged(axes), key=lambda axis: axis.x == 1 and axis.size >= _SQUARE)
+    _run(draft, _panels_job(code, axes, replace(across, out=packed.strides[0]), width), source, destination)
     return packed
 
 

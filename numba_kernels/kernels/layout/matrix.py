@@ -47,6 +47,11 @@ def _copy_alternate(source: Pointer, destination: Pointer) -> None:
 
 
 @codegen
+def _copy_backwards(source: Pointer, destination: Pointer) -> None:
+    destination.store((source + (1 - _SQUARE)).load(_SQUARE).shuffled(range(_SQUARE - 1, -1, -1)))
+
+
+@codegen
 def _transpose_square(
     source: Pointer, source_stride: Vector, destination: Pointer, destination_stride: Vector
 ) -> None:
@@ -75,6 +80,11 @@ def build(source_dtype: str, destination_dtype: str) -> Routine:
                 for next_column in range(0, columns, _SQUARE):
                     j = min(next_column, columns - _SQUARE)
                     _copy_alternate(source + i * source_row + 2 * j, destination + i * destination_row + j)
+        elif source_column == -1 and destination_column == 1 and columns >= _SQUARE:
+            for i in range(rows):
+                for next_column in range(0, columns, _SQUARE):
+                    j = min(next_column, columns - _SQUARE)
+                    _copy_backwards(source + (i * source_row - j), destination + i * destination_row + j)
         elif source_row == 1 and destination_column == 1 and min(rows, columns) >= _SQUARE:
             # The last square in each direction overlaps its neighbour.
             for next_row in range(0, rows, _SQUARE):
