@@ -17,7 +17,7 @@ def _mixed(*shape: int) -> np.ndarray:
 
 
 def _run_common_kernels() -> None:
-    """The layers of a typical convolutional network and of a transformer."""
+    """The layers of a typical convolutional network and of a transformer, and a blur."""
     image = _mixed(1, 3, 64, 64)
     for x in (image, nk.to_blocked(image)):
         for size in (3, 7):
@@ -32,6 +32,8 @@ def _run_common_kernels() -> None:
             nk.max_pool2d(x, 3, stride=2, padding=1)
             nk.avg_pool2d(x, 2)
             nk.mean(nk.relu(x), (2, 3))
+    for photo in (image, np.zeros(image.shape, np.uint8)):
+        nk.ndimage.gaussian_filter(photo, 2, axes=(2, 3))
     rows = _mixed(8, 49, 96)
     for function in (nk.add, nk.subtract, nk.multiply, nk.divide):
         for other in (rows, rows[..., :1], rows[0, 0]):

@@ -39,6 +39,13 @@ def test_pooling():
     assert_same(nk.max_pool2d(IMAGE, 2), reference.max_pool2d(IMAGE, 2).astype(np.float32))
 
 
+def test_filters():
+    padded = np.pad(IMAGE[0, 0], 5, "symmetric")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (11, 11))
+    assert_same(nk.ndimage.maximum_filter(IMAGE[0, 0], 11), windows.max((2, 3)))
+    assert_same(nk.ndimage.correlate(IMAGE[0, 0], np.eye(11)), windows.trace(0, 2, 3))
+
+
 def test_reduction():
     assert_same(nk.sum(ROWS, 1), ROWS.sum(1))
 
