@@ -68,7 +68,7 @@ def compare(title: str, path: Path, feed: Feed, loaders: Loaders, options: argpa
             {name: process.turn(_measure, options.seconds) for name, process in processes.items()}
             for _ in range(options.rounds)
         ]
-        peaks = {name: process.turn(_peak_bytes) for name, process in processes.items()}
+        peaks = {name: process.turn(peak_bytes) for name, process in processes.items()}
     print(f"\n{title:28}{'ms':>9}{'peak MiB':>10}{'speed':>8}{'by round':>10}{'error':>8}")
     best = {name: min(times[name] for times in rounds) for name in names}
     for name in names:
@@ -110,7 +110,7 @@ def _measure(seconds: float) -> float:
     return min(settled(sample(form, seconds)) for form in _forms)
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

@@ -64,10 +64,12 @@ if TYPE_CHECKING:
     from numba_kernels import ndimage
     from numba_kernels.graph.bound import bind
     from numba_kernels.graph.compiled import compile
+    from numba_kernels.graph.gradient import grad, value_and_grad
     from numba_kernels.onnx import load_onnx
 else:
     # Scripts that make only eager calls start sooner without these.
     _LATE = {"bind": "graph.bound", "compile": "graph.compiled", "load_onnx": "onnx"}
+    _LATE |= dict.fromkeys(("grad", "value_and_grad"), "graph.gradient")
 
     def __getattr__(name: str) -> object:
         if name == "ndimage":
@@ -110,6 +112,7 @@ __all__ = [
     "gaussian",
     "gelu",
     "gelu_tanh",
+    "grad",
     "hard_sigmoid",
     "hard_swish",
     "interpolate",
@@ -147,4 +150,5 @@ __all__ = [
     "tanh",
     "to_blocked",
     "transpose",
+    "value_and_grad",
 ]

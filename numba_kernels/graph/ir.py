@@ -98,7 +98,7 @@ class Node:
     @property
     def slides_channels_first(self) -> bool:
         """Whether it is a window, or a resizing, of a batch that could be blocked."""
-        layout = self.options.get("layout", "") if self.has(Trait.WINDOW) or self.op == "interpolate" else ""
+        layout = self.options.get("layout", "") if self.has(Trait.WINDOW) or self.has(Trait.RESIZES) else ""
         return layout.startswith("NC") and len(layout) == len(self.output.shape)
 
     @property
@@ -119,6 +119,8 @@ class Graph:
     notes: list[str] = field(default_factory=list)
     updated: tuple[int, ...] = ()
     """The positions of the inputs that it writes to. Their new values are the last of the outputs."""
+    gradients: set[Value] = field(default_factory=set)
+    """The values that a backward pass made."""
 
     def consumers(self) -> defaultdict[Value, list[Node | None]]:
         """One entry for each use. A use as a result of the graph is None."""

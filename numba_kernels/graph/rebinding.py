@@ -54,6 +54,14 @@ def _is_users(held: Any) -> bool:
     )
 
 
+def _callables_in(function: Any) -> Iterator[Any]:
+    """Itself, or those that a partial holds, as that of a gradient holds its loss."""
+    if type(function) is not partial:
+        yield function
+    for held in (function.func, *function.args) if type(function) is partial else ():
+        yield from _callables_in(held) if callable(held) else ()
+
+
 class _Numpy:
     def __init__(self, forms: dict[str, Any]) -> None:
         vars(self).update(forms)
@@ -68,9 +76,9 @@ class Source:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._names = function, dict[FunctionType, set[str]]()
         self._is_copyable = True
-        inner = function.func if type(function) is partial else function
-        self.instance = getattr(inner, "__self__", None)
-        pending: list[Any] = [getattr(inner, "__func__", inner)]
+        roots = list(_callables_in(function))
+        self.instance = next((own.__self__ for own in roots if hasattr(own, "__self__")), None)
+        pending: list[Any] = [getattr(own, "__func__", own) for own in roots]
         while pending and len(self._names) < _MOST_FUNCTIONS:
             if _is_users(own := pending.pop()) and own not in self._names:
                 codes = list(_codes(own.__code__))

@@ -1,9 +1,11 @@
 """Records the calls that a function makes as a graph of plain values. Layout is chosen later, by a pass."""
 
 import pickle
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import chain
 from typing import Any, Literal
 from weakref import ref
 
@@ -22,6 +24,7 @@ from numba_kernels.graph.planning import (
     moves_of,
     reorder_node,
 )
+from numba_kernels.graph.protocol import FORMS
 from numba_kernels.graph.traced import Traced
 from numba_kernels.ops import intake, movement
 from numba_kernels.ops.blocked import Blocked
@@ -83,10 +86,26 @@ class Tracer:
         self._values: dict[Weights, Value] = {}
         self._stale: dict[Value, list[Hazard]] = {}
         self.finished = False
+        self._tapes: list[list[Node]] = []
+        self._taped: dict[Value, Traced] = {}
 
     def add(self, node: Node) -> Value:
-        self.graph.nodes.append(node)
+        for nodes in (self.graph.nodes, *self._tapes):
+            nodes.append(node)
         return node.output
+
+    @property
+    def is_taping(self) -> bool:
+        return bool(self._tapes)
+
+    @contextmanager
+    def taping(self) -> Iterator[list[Node]]:
+        """Lists the nodes that are added meanwhile. Their values outlive any cut of the graph."""
+        self._tapes.append(tape := [])
+        try:
+            yield tape
+        finally:
+            self._tapes.pop()
 
     def _move(self, op: str, value: Value, to: Any) -> Value:
         return self.add(move_node(op, value, to))
@@ -110,6 +129,9 @@ class Tracer:
                 )
             all_fixed(value.shape)
             graph, inputs = self.graph, set(self.graph.inputs)
+            for node in chain(*self._tapes[:1]):
+                fresh = (own for own in (*node.operands, *node.outputs) if own not in self._taped)
+                self._taped |= {own: Traced(self, own) for own in fresh}
             alive = {}
             for number, born in enumerate(self._born):
                 if (traced := born()) is not None:
@@ -169,9 +191,8 @@ class Tracer:
         return Traced(self, value := self.value_of("ravel", view), place=x.place.copied(value))
 
     def refuse_stale_results(self, graph: Graph) -> None:
-        if self._stale:
-            for node in graph.live_nodes():
-                self.refuse(self._stale.get(node.output, []))
+        for node in graph.live_nodes() if self._stale else ():
+            self.refuse(self._stale.get(node.output, []))
 
     def _check_own(self, op: str, operand: Traced) -> None:
         if operand.tracer is not self or self.finished:
@@ -266,7 +287,14 @@ class Tracer:
             options["algorithm"] = self._algorithm
         if operator.name == "Linear":
             operator, options["transpose_b"] = OPERATORS["matmul"], True
-        return self.add(make_node(operator.name, operator, inputs, **options))
+        node = make_node(operator.name, operator, inputs, **options)
+        if self.is_taping and node.activation != X and not node.has(Trait.ACTIVATION):
+            # A gradient needs what the activation was given. Where it does not, a pass fuses them again.
+            plain = self.add(make_node(node.op, operator, inputs, **{**node.options, "activation": X}))
+            return self.value_of(
+                node.op, FORMS["activation"](node.activation, Traced(self, plain)), node.output.type_name
+            )
+        return self.add(node)
 
     def record_move(self, op: str, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
         if op not in ("stack", "concatenate"):
@@ -292,7 +320,8 @@ class Tracer:
                 node = node.with_input(0, self._read(op, x))
                 place = source.copied(value)
             views.append(Traced(self, value, place=place))
-        self.graph.nodes.append(node)
+        if node.outputs:
+            self.add(node)
         return views
 
     def record_nested(

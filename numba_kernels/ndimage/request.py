@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import reduce, wraps
 from math import frexp, inf, isfinite, prod
+from numbers import Integral
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -41,9 +42,9 @@ class Request:
         self.rank = len(self.x.shape)
         self._dtype, self._out = read_output(op, output, self.x)
         self._type_name = intake.type_name(op, "output", self._dtype)
-        if np.iscomplexobj(cval) or isinstance(cval, str):
-            raise TypeError(f"{op}: cval must be a real number, not {cval!r}.")
-        self._outside = float(cval)
+        if isinstance(cval, Deferred | str) or np.iscomplexobj(cval):
+            raise TypeError(f"{op}: cval must be a real number that is known beforehand, not {cval!r}.")
+        self._outside = int(cval) if isinstance(cval, Integral) and abs(int(cval)) < 2**64 else float(cval)
         self._chains: list[list[Sweep]] = [[]]
         self._weights: list[Any] = []
         self._gains, self._whole = [1.0], True

@@ -128,7 +128,7 @@ class Binder:
             ranks = [self._ranks.get(name, 0) for name in (*inputs, "", "")[:2]]
             axes = len(node.attributes.get("kernel_shape", ())) or ranks[1] - 2
             axes = axes if axes > 0 else ranks[0] - 2
-            problems += [f"{axes} spatial axes"] * (axes > 2)
+            problems += [f"{axes} spatial axes"] * (axes > 3)
         if converter.refuses and (refusal := converter.refuses(*map(self._constants.get, inputs))):
             problems.append(refusal)
         return problems

@@ -17,7 +17,7 @@ from numba_kernels.ops.annotations import (
 from numba_kernels.ops.dispatch import Operator
 from numba_kernels.ops.intake import arrays
 from numba_kernels.ops.traits import Trait
-from shapes.conv.rules import plan_pool
+from shapes.conv.pooling import plan_pool
 from shapes.movement.resample import plan_interpolate
 
 _MAX_POOLS, _AVG_POOLS = (
@@ -33,7 +33,7 @@ _MAX_POOLS, _AVG_POOLS = (
     }
     for name, pooling in (("max", "max"), ("avg", "sum"))
 )
-_INTERPOLATE = Operator("interpolate", plan_interpolate, arrays, traits=Trait.BFLOAT16)
+_INTERPOLATE = Operator("interpolate", plan_interpolate, arrays, traits=Trait.RESIZES | Trait.BFLOAT16)
 
 
 @keeps_form

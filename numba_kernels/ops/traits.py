@@ -17,6 +17,10 @@ class Trait(Flag):
     """It slides over an image, and can give either layout."""
     TRANSPOSED = auto()
     """It is a convolution whose weight has the channels first."""
+    RESIZES = auto()
+    """It resizes an image, and keeps its layout."""
+    READS_BLOCKS = auto()
+    """It is quickest on blocked images, and gives a plain result."""
     STRIDED = auto()
     """It reads and writes by any strides at no cost, so transposes and reshapes around it can be absorbed."""
     REDUCTION = auto()

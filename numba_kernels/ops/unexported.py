@@ -5,6 +5,8 @@ from numba_kernels.ops import activations, elementwise  # noqa: F401
 from numba_kernels.ops.dispatch import OPERATORS, Operator
 from numba_kernels.ops.intake import arrays
 from numba_kernels.ops.traits import Trait
+from shapes.conv.pool_grad import plan_pool_grad
+from shapes.conv.weight_grad import plan_weight_grad
 from shapes.elementwise.expression import X, call
 from shapes.elementwise.primitives import PRIMITIVES, Primitive
 from shapes.elementwise.rules import plan_activation, plan_assign, plan_fused, plan_primitive, plan_quantize
@@ -12,6 +14,8 @@ from shapes.filter.rules import plan_filter
 from shapes.movement.copies import plan_cast, plan_channels, plan_concatenate, plan_pad
 from shapes.movement.gather import plan_gather
 from shapes.movement.ramp import plan_ramp
+from shapes.movement.resample import plan_interpolate_grad
+from shapes.movement.scatter import plan_scatter_add
 from shapes.reduce.cumulative import plan_cumsum
 from shapes.reduce.norm import plan_norm
 from shapes.reduce.position import plan_position
@@ -30,6 +34,10 @@ Operator("concatenate", plan_concatenate, arrays, traits=Trait.COPY)
 Operator("pad", plan_pad, arrays, traits=Trait.COPY)
 Operator("gather", plan_gather, arrays)
 Operator("filter", plan_filter, arrays)
+Operator("scatter_add", plan_scatter_add, arrays)
+Operator("conv_weight_grad", plan_weight_grad, arrays, traits=Trait.READS_BLOCKS)
+Operator("pool_grad", plan_pool_grad, arrays, traits=Trait.WINDOW)
+Operator("interpolate_grad", plan_interpolate_grad, arrays, traits=Trait.RESIZES)
 Operator("ramp", plan_ramp, arrays)
 Operator("rms_norm", plan_norm, arrays, {"centred": False}, traits=Trait.BFLOAT16)
 Operator("argmax", plan_position, arrays, {"of": "max"})

@@ -166,6 +166,10 @@ def read_padding(op: str, padding: object, axes: int) -> Padding | str:
     return tuple((pair[0], pair[-1]) for pair in sides) * (axes // len(sides))
 
 
+def padding_of(windows: tuple[Window, ...]) -> Padding:
+    return tuple((window.before, window.after) for window in windows)
+
+
 def axis_names(axes: int) -> tuple[str, ...]:
     return ("depth", "height", "width")[-axes:] if axes > 1 else ("length",)
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from shapes.conv.problem import Problem
 from shapes.elementwise.map import contiguous
-from shapes.layout.reorder import blocked_copy, pack_panels
+from shapes.layout.reorder import as_blocked, blocked_copy, pack_panels
 from shapes.plan import Draft
 from shapes.target import BLOCK
 from shapes.tile.kind import TileKind
@@ -40,14 +40,9 @@ def _with_channels_adjacent(draft: Draft, addend: View) -> View:
 def prepare(draft: Draft, problem: Problem, source_dtype: str, in_place: bool) -> Problem:
     """The problem with copies of those operands that a tile cannot read as they lie."""
     if not in_place:
-        x = problem.x
-        if x.blocked:
-            stored = contiguous(draft, x.storage(), source_dtype)
-            x = replace(stored, shape=x.shape, strides=stored.strides[:-1], blocked=True)
-        else:
-            x = blocked_copy(draft, x, source_dtype)
+        if not problem.x.blocked:
             draft.note("x is copied to NCHW16c first; a Blocked input would skip that")
-        problem = replace(problem, x=x)
+        problem = replace(problem, x=as_blocked(draft, problem.x, source_dtype))
     return replace(problem, epilogue=problem.epilogue.with_addends(partial(_with_channels_adjacent, draft)))
 
 

@@ -1,4 +1,4 @@
-"""Shapes, types and options of convolution and pooling."""
+"""Shapes, types and options of convolution."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,9 +9,10 @@ from shapes.borders import PADDING_MODES
 from shapes.conv import wide, winograd
 from shapes.conv.advice import channel_advice
 from shapes.conv.choose import emit_convolution
-from shapes.conv.geometry import Padding, Window, make_windows, per_axis, read_padding
-from shapes.conv.problem import Form, Pooling, Problem, read_layout, result_shape
+from shapes.conv.geometry import Padding, Window, make_windows, padding_of, per_axis, read_padding
+from shapes.conv.problem import Form, Problem, read_layout, result_shape
 from shapes.conv.transposed import MOST_SPACING, spaced_windows
+from shapes.conv.wide import result_dtype, sums_dtype
 from shapes.elementwise.activation import read_activation
 from shapes.elementwise.expression import Expression
 from shapes.elementwise.map import emit_zeros
@@ -167,12 +168,6 @@ def _check_channels(
     )
 
 
-def _result_dtype(draft: Draft, x: View, summed: str, algorithm: str = "auto") -> str:
-    """Integers that are summed in float64 still give float32, rounded once, to a call that asks for it."""
-    asks = algorithm == "winograd" or (draft.out is not None and draft.out.dtype == "float32")
-    return "float32" if asks and summed == "float64" and x.dtype not in dtypes.FLOATS else summed
-
-
 def plan_conv(
     draft: Draft,
     x: View,
@@ -194,14 +189,14 @@ def plan_conv(
     form = Form.of(op, x, settings.layout)
     _check_channels(op, x, form, weight=weight.shape, bias=bias, settings=settings)
     summed = wide.conv_dtype(x.dtype, weight.dtype)
-    dtype = _result_dtype(draft, x, summed, settings.algorithm)
+    dtype = result_dtype(draft, x, summed, settings.algorithm)
     check_algorithm(op, weight.shape, settings, dtype)
     x, weight = form.to_standard(x), plain(draft, weight)
     kernel = weight.shape[2:]
     windows = settings.windows(op, x.shape[-axes:], kernel)
     # "same" lets an empty image through, which the padding that it stands for would not.
     transposed = settings.output_padding is not None
-    padding = settings.padding if transposed or 0 in x.shape[2:] else _padding_of(windows)
+    padding = settings.padding if transposed or 0 in x.shape[2:] else padding_of(windows)
     draft.normalise(**{**vars(settings), "padding": padding}, counts_or_averages=counts_or_averages)
     if axes == 1:
         windows, weight = (Window(1), *windows), weight.with_axis(2)
@@ -213,7 +208,7 @@ def plan_conv(
         return
     bias = bias and bias.with_axis(bias.rank, len(windows)).broadcast_to(out.shape)
     epilogue = Epilogue.of(bias, residual, activation=settings.activation)
-    sums = _sums_dtype(draft, summed, dtype)
+    sums = sums_dtype(draft, summed, dtype)
     problem = Problem(x, out, windows, sums, settings.groups, weight, epilogue, is_transposed=transposed)
     algorithm = settings.algorithm
     must_be_exact = counts_or_averages or not {x.dtype, weight.dtype} <= set(dtypes.FLOATS)
@@ -232,16 +227,6 @@ def plan_conv(
     emit(draft, problem)
 
 
-def _padding_of(windows: tuple[Window, ...]) -> Padding:
-    return tuple((window.before, window.after) for window in windows)
-
-
-def _sums_dtype(draft: Draft, summed: str, stored: str) -> str:
-    if summed != stored:
-        draft.note("float32 would lose digits of these integers, so they are summed directly, in float64")
-    return dtypes.working(summed)
-
-
 def _with_one_zero_channel(draft: Draft, problem: Problem) -> Problem:
     """An empty input sums to zero, and so does this, which no kernel has to know about."""
     zero = draft.temporary((1,), problem.out.dtype)
@@ -254,54 +239,3 @@ def _with_one_zero_channel(draft: Draft, problem: Problem) -> Problem:
     return replace(
         problem, x=x, weight=weight, windows=tuple(map(Window, pixels)), groups=1, is_transposed=False
     )
-
-
-def plan_pool(
-    draft: Draft,
-    x: View,
-    *,
-    pooling: Pooling,
-    axes: int = 2,
-    kernel_size: object,
-    stride: object = None,
-    padding: object = 0,
-    dilation: object = 1,
-    ceil_mode: object = False,
-    count_include_pad: object = False,
-    layout: object = "NCHW",
-    blocked: bool | None = None,
-    any_padding: bool = False,
-) -> None:
-    """`any_padding` is for ONNX, which lets a window lie mostly or wholly outside the image."""
-    op = draft.op
-    kernel = per_axis(op, "kernel_size", kernel_size, axes)
-    stride = kernel if stride is None else per_axis(op, "stride", stride, axes)
-    dilation, padding = per_axis(op, "dilation", dilation, axes), read_padding(op, padding, axes)
-    count_padding = options.flag(op, "count_include_pad", count_include_pad)
-    form = Form.of(op, x, layout := read_layout(op, layout, axes))
-    x = form.to_standard(x)
-    if 0 in x.shape[2:]:
-        raise ShapeError(f"{op}: x has an empty image {x.shape[-axes:]}, so its windows would hold nothing.")
-    ceil_mode = options.flag(op, "ceil_mode", ceil_mode)
-    windows = make_windows(
-        op, x.shape[-axes:], kernel, stride=stride, dilation=dilation, padding=padding, ceil_mode=ceil_mode
-    )
-    overhangs = any(max(window.before, window.after) > window.kernel // 2 for window in windows)
-    if overhangs and padding != "same" and not any_padding:
-        raise ShapeError(f"{op}: padding {padding} must be at most half of kernel_size {kernel}.")
-    draft.normalise(kernel_size=kernel, stride=stride, padding=_padding_of(windows), dilation=dilation)
-    draft.normalise(
-        ceil_mode=ceil_mode, count_include_pad=count_padding, layout=layout, any_padding=overhangs
-    )
-    windows = (Window(1),) * (axes == 1) + windows
-    summed = x.dtype if pooling == "max" else wide.floating(x.dtype)
-    dtype, blocked = _result_dtype(draft, x, summed), x.blocked if blocked is None else blocked
-    out = form.result(draft, result_shape(x, x.shape[1], windows), dtype, blocked=blocked)
-    if draft.needs_kernel:
-        sums = _sums_dtype(draft, summed, dtype)
-        emit_convolution(
-            draft,
-            Problem(
-                x, out, windows, sums=sums, groups=x.shape[1], pooling=pooling, count_padding=count_padding
-            ),
-        )

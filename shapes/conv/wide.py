@@ -25,6 +25,18 @@ def conv_dtype(x: str, weight: str) -> str:
     return dtype if dtype in dtypes.FLOATS else floating(x)
 
 
+def result_dtype(draft: Draft, x: View, summed: str, algorithm: str = "auto") -> str:
+    """Integers that are summed in float64 still give float32, rounded once, to a call that asks for it."""
+    asks = algorithm == "winograd" or (draft.out is not None and draft.out.dtype == "float32")
+    return "float32" if asks and summed == "float64" and x.dtype not in dtypes.FLOATS else summed
+
+
+def sums_dtype(draft: Draft, summed: str, stored: str) -> str:
+    if summed != stored:
+        draft.note("float32 would lose digits of these integers, so they are summed directly, in float64")
+    return dtypes.working(summed)
+
+
 def _float64_like(draft: Draft, out: View) -> View:
     if out.blocked or out.strides[1] != 1:
         return draft.temporary(out.shape, "float64", blocked=out.blocked)

@@ -112,7 +112,7 @@ def plan_quantize(draft: Draft, x: View) -> None:
     plan_map(draft, x, expression=call("fit_bfloat16", X), dtype="bfloat16")
 
 
-def _aligned_slopes(op: str, x: View, alpha: View, layout: str) -> View:
+def aligned_slopes(op: str, x: View, alpha: View, layout: str) -> View:
     if alpha.size == 1:
         return alpha.restrided((), ())
     if not x.rank:
@@ -132,7 +132,7 @@ def _aligned_slopes(op: str, x: View, alpha: View, layout: str) -> View:
 
 def plan_prelu(draft: Draft, x: View, alpha: View, *, layout: object = "NCHW") -> None:
     layout = options.choice(draft.op, "layout", layout, LAYOUTS[2])
-    slopes = _aligned_slopes(draft.op, x, plain(draft, alpha), layout)
+    slopes = aligned_slopes(draft.op, x, plain(draft, alpha), layout)
     draft.normalise(layout=layout)
     plan_map(draft, x, slopes, expression=call("leaky", X, Y), dtype=dtypes.floating(x.dtype))
     # The slopes have been aligned, so it is no formula of the inputs as they broadcast.

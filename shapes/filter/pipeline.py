@@ -70,13 +70,13 @@ def _transform_length(call: Filter, chain: Chain, rolling: FilterAxis) -> int:
 
 
 def _finish(call: Filter, sweep: Sweep, is_last: bool) -> Finish:
-    """As SciPy stores each sweep in the result's type, and the last copy here does."""
+    """SciPy stores each sweep in the result's type."""
     out = call.out.dtype
     if sweep.is_factor or out in dtypes.FLOATS:
         return Finish(float(sweep.divisor))
-    return Finish(
-        float(sweep.divisor), call.nudge, out == "bool" or (sweep.operation == "sum" and not is_last)
-    )
+    # The last copy casts too, but it would not wrap a sum that is past 32 bits.
+    casts = sweep.operation == "sum" and (not is_last or call.work == "float64")
+    return Finish(float(sweep.divisor), call.nudge, casts or out == "bool")
 
 
 def _add_steps(

@@ -31,6 +31,10 @@ class GatherJob:
     indices: Split
 
 
+def index_fault(label: str) -> Fault:
+    return Fault(IndexError, label, "index {value} is out of range for an axis of size {limit}.")
+
+
 def plan_gather(draft: Draft, x: View, indices: View, *, axis: int, label: str = "gather") -> None:
     """Negative indices count from the end. One that is out of range is an IndexError that names `label`."""
     axis = options.axis_index(draft.op, axis, x.shape)
@@ -42,8 +46,7 @@ def plan_gather(draft: Draft, x: View, indices: View, *, axis: int, label: str =
     out = draft.result(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
     if draft.only_result or not indices.size:
         return
-    fault = Fault(IndexError, label, "index {value} is out of range for an axis of size {limit}.")
-    emit_gather(draft, x, indices, axis, out, fault)
+    emit_gather(draft, x, indices, axis, out, index_fault(label))
     draft.choose("gather", f"each index copies a run of {prod(x.shape[axis + 1 :])} elements")
 
 

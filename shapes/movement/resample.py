@@ -11,6 +11,7 @@ from shapes.errors import ShapeError
 from shapes.integers import ceil_div, larger
 from shapes.layout.reorder import LAYOUTS, plain
 from shapes.movement.gather import emit_gather
+from shapes.movement.scatter import emit_scatter
 from shapes.operands import Input, Operands, Result
 from shapes.plan import Draft, spec
 from shapes.view import Shape, View
@@ -82,7 +83,7 @@ class ResampleOperands(Operands):
     out: Result
 
 
-def _emit_axis(draft: Draft, x: View, axis: int, rule: Rule, out: View) -> None:
+def _emit_axis(draft: Draft, x: View, axis: int, rule: Rule, out: View, backwards: bool) -> None:
     """Both views are contiguous."""
     outputs, taps, costs = Split(rule.outputs, _TASK_BLENDS), rule.most_taps, draft.target.costs
     firsts, counts = (draft.temporary((rule.outputs,), "int64") for _ in range(2))
@@ -92,6 +93,8 @@ def _emit_axis(draft: Draft, x: View, axis: int, rule: Rule, out: View) -> None:
     draft.run(
         spec("movement.blends"), BlendsJob(rule, outputs, taps), blends, tasks=outputs.parts, cycles=cycles
     )
+    if backwards:
+        return emit_scatter(draft, x, firsts, axis, out, counts=counts, weights=weights)
     if rule.mode < LINEAR:
         return emit_gather(draft, x, firsts, axis, out)
     inner = prod(x.shape[axis + 1 :])
@@ -105,10 +108,14 @@ def _emit_axis(draft: Draft, x: View, axis: int, rule: Rule, out: View) -> None:
     )
 
 
-def emit_resampled(draft: Draft, x: View, rules: dict[int, Rule], out: View) -> None:
-    """The last axes are the slowest to blend, so each is done while the array is smallest."""
+def emit_resampled(draft: Draft, x: View, rules: dict[int, Rule], out: View, backwards: bool = False) -> None:
+    """The last axes are the slowest to blend, so each is done while the array is smallest.
+
+    `backwards`, each element of x is added to the inputs that it would have been made from.
+    """
     shrinking = [axis for axis, rule in rules.items() if rule.outputs < rule.size]
     order = shrinking + [axis for axis in reversed(rules) if axis not in shrinking]
+    order = order[::-1] if backwards else order
     if not order:
         emit_copy(draft, x, out)
         return
@@ -116,10 +123,10 @@ def emit_resampled(draft: Draft, x: View, rules: dict[int, Rule], out: View) -> 
     with written(draft, out, directly=out.is_contiguous) as last:
         for axis in order:
             rule = rules[axis]
-            shape = *x.shape[:axis], rule.outputs, *x.shape[axis + 1 :]
-            between = x.dtype if rule.mode < LINEAR else dtypes.working(out.dtype)
+            shape = *x.shape[:axis], out.shape[axis], *x.shape[axis + 1 :]
+            between = x.dtype if rule.mode < LINEAR and not backwards else dtypes.working(out.dtype)
             resized = last if axis == order[-1] else draft.temporary(shape, between)
-            _emit_axis(draft, x, axis, rule, resized)
+            _emit_axis(draft, x, axis, rule, resized, backwards)
             x = resized
 
 
@@ -127,8 +134,8 @@ def _read_layout(op: str, x: View, layout: object, mode_axes: int, given: object
     """The mode, the sizes or the layout say how many axes an image has. Otherwise x has two more."""
     layout = options.choice(op, "layout", layout, sum(LAYOUTS.values(), ()))
     listed = len(options.items(given)) if options.is_sequence(given) else 0
-    named = 0 if layout == "NCHW" or (layout == "NHWC" and x.rank == 5) else len(layout) - 2
-    axes = mode_axes or named or listed or x.rank - 2
+    # "NCHW" is the default, so it says only that the channels are first.
+    axes = mode_axes or (len(layout) - 2) * (layout != "NCHW") or listed or x.rank - 2
     if axes not in LAYOUTS or x.rank not in (axes + 2, axes + 1) or listed not in (0, axes):
         raise ShapeError(
             f"{op}: x must have images, channels and then 1 to 3 axes, as many as the mode, the layout and "
@@ -180,10 +187,40 @@ def plan_interpolate(
     out = draft.result(x.shape[:first] + new + x.shape[first + axes :], dtype, blocked=x.blocked)
     if not draft.needs_kernel:
         return
-    rules = {
-        first + i: Rule(kind, old[i], new[i], 1 / factors[i], aligns)
-        for i in range(axes)
-        if old[i] != new[i] or factors[i] not in (1, inf)
-    }
-    emit_resampled(draft, x.storage(), rules, out.storage())
+    emit_resampled(draft, x.storage(), _rules(kind, first, old, new, factors, aligns), out.storage())
     draft.choose("resample", "one axis at a time, by a table of the inputs that each output takes")
+
+
+def _rules(
+    kind: int, first: int, old: Shape, new: Shape, factors: tuple[float, ...], aligns: bool
+) -> dict[int, Rule]:
+    return {
+        first + i: Rule(kind, old[i], new[i], 1 / factor, aligns)
+        for i, factor in enumerate(factors)
+        # As in PyTorch, a linear axis that keeps its size keeps its values.
+        if old[i] != new[i] or (kind != LINEAR and factor not in (1, inf))
+    }
+
+
+def plan_interpolate_grad(
+    draft: Draft,
+    grad: View,
+    *,
+    size: Shape,
+    scale_factor: tuple[float, ...] | None,
+    mode: str,
+    align_corners: bool | None,
+    layout: str,
+) -> None:
+    """By the x, of images of `size`, of an `interpolate` with these options in their normal form."""
+    first = grad.rank - len(size) - layout.endswith("C")
+    new = grad.shape[first : first + len(size)]
+    out = draft.result(
+        grad.shape[:first] + size + grad.shape[first + len(size) :], grad.dtype, blocked=grad.blocked
+    )
+    if draft.needs_kernel:
+        rules = _rules(
+            _MODES[mode][0], first, size, new, scale_factor or (inf,) * len(size), bool(align_corners)
+        )
+        emit_resampled(draft, grad.storage(), rules, out.storage(), backwards=True)
+        draft.choose("scatter", "one axis at a time, each element is added to the inputs that it blended")

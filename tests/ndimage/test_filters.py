@@ -178,6 +178,20 @@ def test_a_blur_of_integers_is_within_one_for_each_pass_and_keeps_flat_images(dt
         assert (ndimage.gaussian_filter(np.full((40, 40), level, dtype), 3.3) == level).all()
 
 
+def test_extremes_of_the_types():
+    flat = np.full((9, 9), 23)
+    assert_same(ndimage.gaussian_filter(flat, 1), flat)
+    assert ndimage.laplace(np.diag([0, 6 * 10**8, 0]).astype("i4"))[1, 1] == 2**32 - 24 * 10**8
+    for cval, edge in ((0.5, 2**60 + 1), (2**60 + 9, 2**60 + 9)):
+        assert ndimage.maximum_filter([2**60 + 1] * 2, 2, mode="constant", cval=cval).tolist() == [
+            edge,
+            2**60 + 1,
+        ]
+    step = np.repeat([0, 1000], 36).reshape(8, 9)
+    expected = ndimage.gaussian_gradient_magnitude(step, 1, "f8").astype("f2")
+    assert_close(ndimage.gaussian_gradient_magnitude(step.astype("f2"), 1), expected, 1e-3)
+
+
 def test_whole_weights_are_exact_past_what_float64_holds():
     x = np.array([2**62 + 1, 2**62 + 4, 2**62 + 9, 2**62 + 16])
     assert ndimage.correlate1d(x, [-1, 1]).tolist() == [0, 3, 5, 7]

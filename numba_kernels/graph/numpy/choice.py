@@ -8,6 +8,7 @@ from numba_kernels.graph.aliasing import Order
 from numba_kernels.graph.numpy.operands import applied, delivered, is_weak, lifted
 from numba_kernels.graph.protocol import refuse, traces
 from numba_kernels.graph.traced import Traced, order_of
+from numba_kernels.graph.tracer import current_tracer
 from shapes import dtypes
 from shapes.symbolic.size import present
 
@@ -43,6 +44,9 @@ def clip(
         least, most = dtypes.integer_range(a.dtype.name)
         low = None if type(present(low)) is int and low <= least else low
         high = None if type(present(high)) is int and high >= most else high
+    if a.dtype.kind == "f" and current_tracer().is_taping:
+        # At a bound, a clip passes on all of its gradient, and a maximum half.
+        low, high = -np.inf if low is None else low, np.inf if high is None else high
     if low is None or high is None:
         result = (
             np.positive(a) if low is high else np.maximum(a, low) if high is None else np.minimum(a, high)

@@ -10,6 +10,7 @@ import numpy as np
 from numba_kernels.graph.numpy.operands import applied, axes_of, axis_of, delivered, lifted, type_name
 from numba_kernels.graph.protocol import refuse, traces
 from numba_kernels.graph.traced import Traced
+from numba_kernels.graph.tracer import current_tracer
 from shapes.integers import larger
 from shapes.reduce.rules import reduced_dtype
 from shapes.view import Shape
@@ -39,6 +40,13 @@ def _variance(x: Traced, axes: Shape, dtype: Any, ddof: Any) -> Any:
     if not ddof:
         return _kept("mean", deviations * deviations, axes, dtype)
     return _kept("sum", deviations * deviations, axes, dtype) / larger(_count(x, axes) - ddof, 0)
+
+
+def _root(total: Any, root: Callable[[Any], Any] = np.sqrt) -> Any:
+    """As in PyTorch, a norm or a deviation of 0 has a gradient of 0."""
+    if not current_tracer().is_taping:
+        return root(total)
+    return np.where(total == 0, 0, root(np.where(total == 0, 1, total)))
 
 
 def _without_nans(x: Traced, filler: Any) -> Any:
@@ -113,7 +121,7 @@ traces(np.nansum)(
 )
 traces(np.nanmean)(_with_dtype("nanmean", _nan_mean))
 traces(np.var)(_spread("var", lambda variance: variance))
-traces(np.std)(_spread("std", np.sqrt))
+traces(np.std)(_spread("std", _root))
 traces(np.ptp)(_without_dtype("ptp", lambda x, axes: _kept("max", x, axes) - _kept("min", x, axes)))
 
 
@@ -127,11 +135,13 @@ def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
 
 def _vector_norm(x: Traced, axes: Shape, order: Any) -> Any:
     if order is None or order == 2:
-        return np.sqrt(_kept("sum", x * x, axes))
+        return _root(_kept("sum", x * x, axes))
     if order in (np.inf, -np.inf):
         return _kept("max" if order > 0 else "min", abs(x), axes)
     total = _kept("sum", abs(x) ** order if order else (x != 0).astype(x.dtype), axes)
-    return total ** (1 / order) if order else total
+    if order <= 0:
+        return total ** (1 / order) if order else total
+    return _root(total, lambda own: own ** (1 / order))
 
 
 @traces(np.linalg.norm)

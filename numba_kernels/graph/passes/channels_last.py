@@ -53,7 +53,7 @@ def _turned(editor: Editor, node: Node) -> Node:
 
     inputs, options = list(node.inputs), dict(node.options)
     for position, value in enumerate(inputs):
-        if value and value.shape and (position in (IMAGE, RESIDUAL) or not node.has(Trait.WINDOW)):
+        if value and value.shape and (position in (IMAGE, RESIDUAL) or not node.has(Trait.EPILOGUE)):
             image = move("reshape", value, (1,) * (4 - len(value.shape)) + value.shape)
             inputs[position] = move("transpose", image, _TO_LAST)
     if node.has(Trait.WINDOW):

@@ -16,7 +16,7 @@ from shapes.elementwise.primitives import PRIMITIVES
 
 
 def _may_take_winograd(node: Node) -> bool:
-    if node.options.get("algorithm") != "auto":
+    if not node.has(Trait.EPILOGUE) or node.options.get("algorithm") != "auto":
         return False
     filters, channels, *kernel = node.operands[WEIGHT].shape
     stride, dilation, groups = (node.options[name] for name in ("stride", "dilation", "groups"))
@@ -60,13 +60,16 @@ def keep_exact_zeros(graph: Graph) -> None:
     signs = Signs(graph)
     reasons: dict[Value, str] = {}
     for node in reversed(graph.live_nodes()):
+        # A gradient's own tests only choose a slope, and an optimiser's root is of no exact zero.
+        if node.output in graph.gradients:
+            continue
         if reason := next((reasons[value] for value in node.outputs if value in reasons), None):
             reasons.update(dict.fromkeys(_passed_on(node), reason))
         operands, kind = _magnified(node, signs)
         reasons.update(dict.fromkeys(operands, f"its result feeds {kind} ({node.op})"))
 
     def keep_direct(editor: Editor, node: Node) -> Node | None:
-        if not _may_take_winograd(node):
+        if not _may_take_winograd(node) or node.output in graph.gradients:
             return None
         reason = reasons.get(node.output)
         if (weight := node.operands[WEIGHT].constant) and weight.counts_or_averages:

@@ -17,7 +17,7 @@ _RANKS = (3, 4, 5)
 
 
 def _keeps_layout(node: Node) -> bool:
-    if node.op == "interpolate":
+    if node.has(Trait.RESIZES):
         return node.slides_channels_first
     if len(node.output.shape) not in _RANKS or node.options.get("layout", "NCHW") != "NCHW":
         return False
@@ -33,8 +33,9 @@ def _reduces_blocks(node: Node) -> bool:
 
 def _images(node: Node) -> list[int]:
     """The positions of the inputs that the node can take blocked."""
-    takes_all = _keeps_layout(node) or _reduces_blocks(node)
-    positions = (IMAGE, RESIDUAL) if node.gives_either_layout else range(len(node.inputs) * takes_all)
+    takes_all = _keeps_layout(node) or _reduces_blocks(node) or node.has(Trait.READS_BLOCKS)
+    positions: Sequence[int] = range(len(node.inputs) * (takes_all or node.gives_either_layout))
+    positions = (IMAGE, RESIDUAL) if positions and node.has(Trait.EPILOGUE) else positions
     shape = node.operands[0].shape if node.has(Trait.REDUCTION) else node.output.shape
     return [i for i, v in enumerate(node.inputs) if i in positions and v and len(v.shape) == len(shape)]
 
@@ -42,10 +43,13 @@ def _images(node: Node) -> list[int]:
 def _wanted_blocked(graph: Graph) -> set[Value]:
     wanted = set()
     for node in reversed(graph.nodes):
-        pools = _reduces_blocks(node) and node.options["axis"] in ((2, 3), (2, 3, 4))
+        prefers = _reduces_blocks(node) and node.options["axis"] in ((2, 3), (2, 3, 4))
+        prefers = prefers or node.has(Trait.READS_BLOCKS)
         if node.op == "reorder" and node.output.blocked:
             wanted.update(node.operands)
-        elif node.gives_either_layout or pools or (_keeps_layout(node) and wanted.intersection(node.outputs)):
+        elif (
+            node.gives_either_layout or prefers or (_keeps_layout(node) and wanted.intersection(node.outputs))
+        ):
             images = (node.inputs[i] for i in _images(node))
             wanted.update(value for value in images if value and value.shape[1] >= FEWEST_BLOCKED_CHANNELS)
     return wanted

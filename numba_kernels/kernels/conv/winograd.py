@@ -66,7 +66,7 @@ def _list_depth(job: Pointer, depth: Pointer, table: Pointer, plane_patches: Vec
 
 
 @codegen
-def _redo_directly(job: Pointer, operands: Pointer, tasks: Pointer, task: Vector) -> None:
+def redo_directly(job: Pointer, operands: Pointer, tasks: Pointer, task: Vector) -> None:
     """A NaN or an infinity has been smeared over whole patches. The direct body overwrites our rows."""
     own = new_tasks()
     own.start, own.stop = task, task + 1
@@ -178,7 +178,7 @@ def build(side: int, lanes: int) -> Routine:
                 source = products + patches_between(job, part, first, task) * job.product_patch
                 locate_slices(part, boxes, task, task + 1)
                 if patch_count(job, part) and finish_box(job, operands, finishing, part, source) != 0:
-                    _redo_directly(job, operands, tasks, task)
+                    redo_directly(job, operands, tasks, task)
             start = end
 
     return routine(winograd)

@@ -51,8 +51,8 @@ def input_transformer(side: int, lanes: int) -> Callable[..., None]:
         top, left, row_stride, column_stride = (
             row - height.before,
             column - width.before,
-            down.x_tap,
-            along.x_tap,
+            down.x_input,
+            along.x_input,
         )
         corner = plane + top * row_stride + left * column_stride
         inside = (top >= 0) & (left >= 0) & (top + side + 2 <= height.size) & (left + side + 2 <= width.size)

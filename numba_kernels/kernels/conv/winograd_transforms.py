@@ -45,3 +45,23 @@ def transform_output(m: Sequence[Vector]) -> list[Vector]:
         fma(a_even, A**2, b_even * B**2),
         fma(a_odd, A**3, fma(b_odd, B**3, m[5])),
     ]
+
+
+def transform_gradient(g: Sequence[Vector]) -> list[Vector]:
+    """The transpose of `transform_output`, for 4 outputs."""
+    middle = []
+    for point in (A, B):
+        even, odd = fma(g[2], point**2, g[0]), fma(g[3], point**2, g[1])
+        middle += [fma(odd, point, even), fma(odd, -point, even)]
+    return [g[0], *middle, g[3]]
+
+
+def gather_weight(m: Sequence[Vector]) -> list[Vector]:
+    """The transpose of `transform_weight`, for 4 outputs."""
+    a_scale, b_scale = (1 / (2 * own**2 * (own**2 - other**2)) for own, other in ((A, B), (B, A)))
+    a_even, b_even = (m[1] + m[2]) * a_scale, (m[3] + m[4]) * b_scale
+    return [
+        fma(m[0], 1 / (A * A * B * B), a_even + b_even),
+        fma(m[1] - m[2], A * a_scale, (m[3] - m[4]) * (B * b_scale)),
+        fma(a_even, A**2, fma(b_even, B**2, m[5])),
+    ]

@@ -101,7 +101,10 @@ class Finisher:
         if cast != work:
             with when(self._casts):
                 for total in totals:
-                    total.value = convert(convert(total.value, cast), work)
+                    wraps = work == "float64" and cast != "uint64"
+                    total.value = convert(
+                        convert(convert(total.value, "int64" if wraps else work), cast), work
+                    )
 
 
 def store_up_to(destination: Pointer, value: Vector, count: Vector) -> None:

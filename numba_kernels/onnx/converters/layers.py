@@ -10,6 +10,7 @@ from numba_kernels.ops.explain import explain
 from shapes import ShapeError
 from shapes.conv.geometry import Padding, make_windows, per_axis
 from shapes.layout.reorder import LAYOUTS
+from shapes.symbolic.size import fixed
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Flag = Literal[0, 1]
@@ -43,6 +44,12 @@ def _window_options(
     return {"stride": stride, "dilation": dilation, "padding": padding}
 
 
+def _kernel_of(weight: Tensor, kernel_shape: Any) -> tuple[int, ...]:
+    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+        raise ShapeError(f"kernel_shape {kernel_shape} does not match the weight, of shape {weight.shape}.")
+    return weight.shape[2:]
+
+
 @converts("Conv")
 def conv(
     x: Tensor,
@@ -57,11 +64,41 @@ def conv(
     pads: Any = None,
     strides: Any = None,
 ) -> Tensor:
-    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
-        raise ShapeError(f"kernel_shape {kernel_shape} does not match the weight, of shape {weight.shape}.")
-    options = _window_options(x, weight.shape[2:], auto_pad, pads, strides, dilations)
+    options = _window_options(x, _kernel_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
     function: Any = getattr(convolution, f"conv{x.ndim - 2}d")
     return function(x, weight, bias, groups=group, **options)
+
+
+@converts("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    /,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Any = None,
+    group: int = 1,
+    kernel_shape: Any = None,
+    output_padding: Any = None,
+    output_shape: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    kernel, axes = _kernel_of(weight, kernel_shape), weight.ndim - 2
+    window = _window_options(x, kernel, "NOTSET", pads, strides, dilations)
+    extra = list(per_axis("window", "output_padding", output_padding or 0, axes, least=0))
+    if output_shape or auto_pad.startswith("SAME"):
+        window["padding"] = []
+        for i, (size, stride, dilation) in enumerate(
+            zip(x.shape[2:], window["stride"], window["dilation"], strict=True)
+        ):
+            full = (size - 1) * stride + (kernel[i] - 1) * dilation + 1 + extra[i]
+            surplus = fixed(full - (output_shape[i - axes] if output_shape else size * stride))
+            cut, extra[i] = max(surplus, 0), extra[i] - min(surplus, 0)
+            window["padding"].append((cut // 2, cut - cut // 2)[:: 1 if auto_pad == "SAME_UPPER" else -1])
+    function = getattr(convolution, f"conv_transpose{axes}d")
+    return function(x, weight, bias, groups=group, output_padding=extra, **window)
 
 
 def _pool(op: str, x: Tensor, kernel: Any, window: dict[str, Any], **options: Any) -> Tensor:

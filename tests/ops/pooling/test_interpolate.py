@@ -30,6 +30,7 @@ def matrix(mode, size, outputs, ratio, align_corners):
         return inputs == np.minimum(
             np.floor(np.float32(i + 0.5 * (mode != "nearest")) * np.float32(ratio)), size - 1
         )
+    ratio = 1 if size == outputs and mode != "bicubic" else ratio
     at = i * (size - 1) / max(outputs - 1, 1) if align_corners else (i + 0.5) * ratio - 0.5
     distance = abs(at - (wider := np.arange(-3, size + 3)))
     weights = cubic(distance) if mode == "bicubic" else np.maximum(1 - distance, 0)
@@ -47,7 +48,7 @@ def draw(seed):
     return (
         rng,
         x,
-        dict(options, scale_factor=tuple(pick(rng, (0.4, 0.5, 1, 1.5, 2, 2.7, 3)) for _ in range(axes))),
+        dict(options, scale_factor=tuple(pick(rng, (0.4, 0.5, 1, 1.1, 1.5, 2, 2.7, 3)) for _ in range(axes))),
     )
 
 

@@ -1,0 +1,90 @@
+"""`grad` and `value_and_grad`: reverse mode over a trace, before any pass, so that both ways are fused."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from numba_kernels.graph.compiled import Compiled
+from numba_kernels.graph.gradient import elementwise, filters, movement, products, reductions, windows  # noqa: F401  They fill the table of rules.
+from numba_kernels.graph.gradient.backward import is_float, pulled_back, watched
+from numba_kernels.graph.nesting import flattened, mapped, rebuilt
+from numba_kernels.graph.numpy.operands import lifted
+from numba_kernels.graph.traced import Traced
+from numba_kernels.graph.tracer import current_tracer
+from shapes import options
+
+
+def _watched_argument(op: str, position: int, leaf: Any) -> Traced | None:
+    if leaf is None:
+        return None
+    if isinstance(leaf, str | type) or not is_float(array := lifted(op, leaf)):
+        found = repr(leaf) if isinstance(leaf, str | type) else array.dtype
+        raise TypeError(f"{op}: only floats have a gradient, but argument {position} holds {found}.")
+    own = watched(array)
+    own.blocked = type(leaf) is Traced and leaf.blocked
+    return own
+
+
+def _differentiate(
+    op: str, function: Callable[..., Any], argnums: Any, has_aux: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    given, positions = list(args), options.integers(op, "argnums", argnums)
+    if not all(-len(args) <= position < len(args) for position in positions):
+        raise TypeError(f"{op}: argnums is {argnums}, but the call has {len(args)} arguments by position.")
+    for position in sorted({position % len(args) for position in positions}):
+        given[position] = mapped(partial(_watched_argument, op, position), args[position])
+    wanted = tuple(given[position] for position in positions)
+    nest = flattened(wanted if options.is_sequence(argnums) else wanted[0], leaves := [])  # type: ignore[var-annotated]
+    arrays = [leaf for leaf in leaves if leaf is not None]
+    sources = [array.value for array in arrays]
+    with current_tracer().taping() as tape:
+        returned = function(*given, **kwargs)
+        if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+            raise TypeError(
+                f"{op}: with has_aux, the function must return a pair: the loss, and anything else."
+            )
+        loss = returned[0] if has_aux else returned
+        if (
+            isinstance(loss, tuple | list | dict | None)
+            or (loss := lifted(op, loss)).shape
+            or not is_float(loss)
+        ):
+            found = (
+                f"{loss.dtype} of shape {loss.shape}" if type(loss) is Traced else f"a {type(loss).__name__}"
+            )
+            raise TypeError(f"{op}: the loss must be a 0-D float, not {found}.")
+        result = current_tracer().value_of(op, loss)
+    found_all = pulled_back(tape, sources, result, lifted(op, 1.0, loss.dtype))
+    for gradient, array in zip(found_all, arrays, strict=True):
+        gradient.blocked = array.blocked
+    each = iter(found_all)
+    gradients = rebuilt(nest, (leaf if leaf is None else next(each) for leaf in leaves))
+    if op == "value_and_grad":
+        return returned, gradients
+    return (gradients, returned[1]) if has_aux else gradients
+
+
+def _compiled(op: str, function: Callable[..., Any], argnums: Any, has_aux: Any) -> Compiled[Any]:
+    if not callable(function):
+        raise TypeError(f"{op}: fn must be a function, not {type(function).__name__}.")
+    positions = options.integers(op, "argnums", argnums)
+    argnums = positions if options.is_sequence(argnums) else positions[0]
+    return Compiled(
+        partial(_differentiate, op, function, argnums, options.flag(op, "has_aux", has_aux)), "float32"
+    )
+
+
+def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Compiled[Any]:
+    """A compiled function that gives the gradient of `fn`, which returns a 0-D float.
+
+    It is by the argument at `argnums`, or by each of several, and has that argument's nesting, shapes and
+    types. With `has_aux`, `fn` returns (loss, extra), and this gives (gradient, extra).
+    """
+    return _compiled("grad", fn, argnums, has_aux)
+
+
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Compiled[Any]:
+    """As `grad`, but the function gives a pair: all that `fn` returns, and the gradient."""
+    return _compiled("value_and_grad", fn, argnums, has_aux)
