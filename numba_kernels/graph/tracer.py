@@ -101,7 +101,7 @@ class Tracer:
     @contextmanager
     def taping(self) -> Iterator[list[Node]]:
         """Lists the nodes that are added meanwhile. Their values outlive any cut of the graph."""
-        self._tapes.append(tape := [])
+        self._tapes.append(tape := list[Node]())
         try:
             yield tape
         finally:

@@ -172,7 +172,7 @@ _TABLE = (
         lambda simd, a, b: simd.remainder(a, b),
         cycles=8,
         magnifies=_ROUNDS,
-        back=lambda np, g, y, a, b: (g, -g * np.rint((a - y) / b)),
+        back=lambda np, g, y, a, b: (g, -g * np.trunc(a / b)),
     ),
     Primitive(
         "modulo",
@@ -204,7 +204,7 @@ _TABLE = (
     _long("sinh", 2, lambda np, g, y, x: g * np.cosh(x), "Sinh"),
     _long("cosh", 2, lambda np, g, y, x: g * np.sinh(x), "Cosh"),
     _long("arcsinh", 3, lambda np, g, y, x: g / np.hypot(x, 1), "Asinh"),
-    _long("arccosh", 3, lambda np, g, y, x: g / np.sqrt((x - 1) * (x + 1)), "Acosh"),
+    _long("arccosh", 3, lambda np, g, y, x: g / np.sqrt((x - 1) * (x + 1) + 0.0), "Acosh"),
     _long("arctanh", 3, lambda np, g, y, x: g / ((1 - x) * (1 + x)), "Atanh"),
     _long("exp2", 1.5, lambda np, g, y, x: g * y * _LN2),
     _long("expm1", 1.5, lambda np, g, y, x: g * np.exp(x)),

@@ -86,7 +86,7 @@ def pulled_back(tape: list[Node], sources: Sequence[Value], result: Value, seed:
                 if value in active and gradient is not None:
                     own = _fitted(gradient, value)
                     totals[value] = totals[value] + own if value in totals else own
-        gradients = [totals[own] if own in totals else np.zeros_like(traced(own)) for own in sources]
+        gradients: Any = [totals[own] if own in totals else np.zeros_like(traced(own)) for own in sources]
     tracer.graph.gradients.update(value for node in made for value in node.outputs)
     return [lifted("grad", gradient).copied("grad") for gradient in gradients]
 

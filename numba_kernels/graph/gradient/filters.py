@@ -45,8 +45,8 @@ def _swept(x: Any, sweep: Sweep, weights: Any, footprints: Any, outside: float) 
     moved = np.moveaxis(x, axes, last)
     images = moved.reshape(prod(moved.shape[: last.start]), 1, *moved.shape[last.start :])
     if sweep.operation == "sum":
-        taps = np.full(sweep.taps, 1 / sweep.divisor, x.dtype) if sweep.weights is None else weights[own]
-        result = getattr(convolution, f"conv{len(axes)}d")(images, taps.reshape(1, 1, *kernel))
+        line = np.full(sweep.taps, 1 / sweep.divisor, x.dtype) if sweep.weights is None else weights[own]
+        result = getattr(convolution, f"conv{len(axes)}d")(images, line.reshape(1, 1, *kernel))
     else:
         sign = 1 if sweep.operation == "max" else -1
         result = pooling.max_pool1d(images * sign, kernel, stride=1) * sign

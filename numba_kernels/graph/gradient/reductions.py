@@ -28,7 +28,7 @@ differentiates("cumsum")(
 
 @differentiates("mean")
 def _of_mean(g: Any, y: Any, x: Any, *, axis: Shape, keepdims: bool) -> Any:
-    share = _kept(*_widened(g), x, axis) / prod(x.shape[own] for own in axis)
+    share = _kept(_widened(g)[0], x, axis) / prod(x.shape[own] for own in axis)
     return np.broadcast_to(share.astype(x.dtype), x.shape)
 
 

@@ -26,9 +26,8 @@ def _cropped(image: Any, sizes: Shape) -> Any:
 
 def _of_input(g: Any, weight: Any, sizes: Shape, **window: Any) -> Any:
     """The last few inputs, which no window reaches, are the output padding."""
-    axes = zip(
-        sizes, g.shape[2:], weight.shape[2:], *map(window.get, ("stride", "dilation", "padding")), strict=True
-    )
+    options = window["stride"], window["dilation"], window["padding"]
+    axes: Any = zip(sizes, g.shape[2:], weight.shape[2:], *options, strict=True)
     unreached = [
         size + sum(padding) - (outputs - 1) * stride - (taps - 1) * dilation - 1
         for size, outputs, taps, stride, dilation, padding in axes

@@ -114,8 +114,8 @@ def build(lanes: int) -> Routine:
                 set_line(strip.depth, transform_box(job, operands, box, share), job.input_patch, width)
                 for point in range(POINTS):
                     strip.a, strip.b = (
-                        operands.inputs + point * job.input_point,
-                        operands.panel + point * job.panel_point,
+                        _floats(operands.inputs) + point * job.input_point,
+                        _floats(operands.panel) + point * job.panel_point,
                     )
                     strip.partial = products + point * count
                     invoke(job.tile, strip)

@@ -109,8 +109,8 @@ RECIPES = {
 }
 
 
-ONLY_IN_GRAPHS = {"assign", "strips"}
-"""Random NumPy programs bring these their 0-D and empty arrays."""
+ONLY_IN_GRAPHS = {"assign", "strips", "scatter_add", "conv_weight_grad", "pool_grad", "interpolate_grad"}
+"""Random NumPy programs, and the tests of gradients, bring these their 0-D and empty arrays."""
 
 
 @pytest.mark.parametrize(
