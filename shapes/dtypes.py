@@ -50,6 +50,11 @@ def floating(dtype: str) -> str:
     return dtype if dtype in FLOATS else "float32"
 
 
+def holding_float(dtype: str) -> str:
+    """A float type that holds every value of `dtype`, or comes nearest to it."""
+    return dtype if dtype in FLOATS else promote(dtype, "float32")
+
+
 def working(dtype: str) -> str:
     """The type that arithmetic on `dtype` is done in."""
     return "float32" if dtype in HALVES else dtype

@@ -1,6 +1,6 @@
 """What goes into a trace, and what is known of how it ends."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,6 +26,15 @@ class Plain(NamedTuple):
     value: Any
 
 
+class Host(NamedTuple):
+    """A function of arrays that runs in Python, between two segments. Equal ones must do the same."""
+
+    name: str
+    """As `profile` shows it."""
+    function: Callable[..., Sequence[np.ndarray]]
+    operands: int
+
+
 class Ending(NamedTuple):
     """How a segment of a trace ends."""
 
@@ -39,6 +48,8 @@ class Ending(NamedTuple):
     """Unless it is the last: the traced values, by their order of birth, that it hands to the next."""
     updated: tuple[int, ...] = ()
     """The inputs that the function writes to."""
+    host: Host | None = None
+    """It takes the first results, and its own join the next segment's inputs. Otherwise the first is read."""
 
     def returned(self, outputs: Sequence[Any]) -> Any:
         arrays = iter(outputs)

@@ -21,10 +21,10 @@ from numba_kernels.graph.lock import ProcessLock
 from numba_kernels.graph.passes import passes_for
 from numba_kernels.graph.per_instance import store_of
 from numba_kernels.graph.profile import Profile, profile
-from numba_kernels.graph.rebinding import Source
-from numba_kernels.graph.recording import FreeAxes, Given, Part, Recipe, elements, record
-from numba_kernels.graph.segments import Segment, Stage, sorted_out
-from numba_kernels.graph.tracer import Algorithm, Constants, constant_key
+from numba_kernels.graph.rebinding import Source, Wrapper
+from numba_kernels.graph.recording import FreeAxes, Given, Part, Recipe, record
+from numba_kernels.graph.segments import Segment, Stage, handed_over
+from numba_kernels.graph.tracer import Algorithm, Constants, Tracer, constant_key, enclosing_tracer
 from numba_kernels.kernels.launch.step import NO_SCRATCH
 from numba_kernels.ops import targets
 from numba_kernels.ops.prepared import remember
@@ -38,7 +38,8 @@ _ALGORITHMS = get_args(Algorithm)
 _Result = TypeVar("_Result")
 
 
-_NO_TRACE = object()
+_Last = tuple[Ending, Linked, list[Any]]
+"""A call's last segment, and its inputs."""
 _MOST_SHORTCUTS = 32
 
 
@@ -62,7 +63,7 @@ def _shortcut(ending: Ending, linked: Linked) -> Callable[..., Any]:
     return call
 
 
-class Compiled(Generic[_Result]):
+class Compiled(Wrapper, Generic[_Result]):
     """Call it like the function. It is safe to call from several threads."""
 
     def __init__(
@@ -98,54 +99,43 @@ class Compiled(Generic[_Result]):
         with self._lock.here():
             return record(recipe, given, runnable=runnable)
 
-    def _add_trace(self, given: Given) -> None:
+    def _add_trace(self, given: Given) -> _Last:
         """It branches off from the segments that earlier traces have in common with it."""
         stage = self._traces
-        for part in self._record(given, runnable=True):
+        for part in (parts := self._record(given, runnable=True)):
             assert part.executable
             found = stage.find(part.key, part.numbers)
             if not found or found[0].ending != part.ending:
                 if any(axes is None or any(axes) for axes in self._free_axes or ()):
                     part.executable.compile_siblings()
-                stage.add(segment := Segment(part.key, part.executable, part.ending))
-            else:
-                segment = found[0]
-            stage = segment.following
+                stage.add(Segment(part.key, part.executable, part.ending))
+                found = stage.find(part.key, part.numbers)
+            assert found
+            stage = found[0].following
+        refuse_unfit(parts[-1].ending, given)
+        return parts[-1].ending, found[1], parts[-1].inputs  # type: ignore[index]
 
-    def _run(self, given: Given, runs_last: bool = True, shortcut: Hashable = None) -> Any:
+    def _known_last(self, given: Given) -> _Last | None:
         stage, key, inputs, numbers = self._traces, given.key, given.inputs, given.numbers
         while found := stage.find(key, numbers):
             (segment, linked), ending = found, found[0].ending
             refuse_unfit(ending, given)
             if ending.carried is None:
-                if (
-                    shortcut
-                    and stage is self._traces
-                    and not ending.updated
-                    and all(map(is_, inputs, given.originals))
-                ):
-                    remember(self._shortcuts, shortcut, _shortcut(ending, linked), _MOST_SHORTCUTS)
-                results = linked(inputs) if runs_last else None
-                for position in ending.updated if runs_last else ():
-                    if inputs[position] is not given.originals[position]:
-                        given.originals[position][...] = inputs[position]
-                return results is not None and ending.returned(results)
-            read, *carried = linked(inputs)
-            key, values = sorted_out(elements(read))
-            stage, inputs, numbers = segment.following, inputs + carried, numbers + values
-        return _NO_TRACE
+                return ending, linked, inputs
+            key, more, carried, made, _ = handed_over(ending, linked(inputs))
+            stage, inputs, numbers = segment.following, inputs + carried + made, numbers + more
+        return None
 
-    def _served(self, given: Given, runs_last: bool = True, shortcut: Hashable = None) -> Any:
-        if (result := self._run(given, runs_last, shortcut)) is _NO_TRACE:
-            with self._lock.here():
-                if (result := self._run(given, runs_last)) is _NO_TRACE:
-                    self._add_trace(given)
-                    result = self._run(given, runs_last)
-        if result is _NO_TRACE:
-            raise RuntimeError(
-                "compile: the function took another path when it was run again on the same data."
-            )
-        return result
+    def _last(self, given: Given) -> _Last:
+        """Runs every segment but the last, and traces if it must."""
+        if last := self._known_last(given):
+            return last
+        with self._lock.here():
+            return self._known_last(given) or self._add_trace(given)
+
+    def _nested(self, tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
+        function = Source(self._function).rebound(traces_new_arrays=tracer.traces_new_arrays)
+        return tracer.record_nested(function, args, kwargs, self._algorithm)
 
     def __call__(self, *args: Any, **kwargs: Any) -> _Result:
         # Plain arrays that were met lately skip the intake, which would be most of a small call.
@@ -159,12 +149,26 @@ class Compiled(Generic[_Result]):
             return found(args)
         given = self._given(args, kwargs)
         if given.tracer:
-            return given.tracer.record_nested(Source(self._function).rebound(), args, kwargs, self._algorithm)
-        return self._served(given, shortcut=None if kwargs else shortcut)
+            return self._nested(given.tracer, args, kwargs)
+        try:
+            ending, linked, inputs = self._last(given)
+        except TypeError:
+            if not (outer := enclosing_tracer()):
+                raise
+            # It may close over a value of the trace that calls it. Any other fault is raised again.
+            return self._nested(outer, args, kwargs)
+        is_whole = inputs is given.inputs and not ending.updated and all(map(is_, inputs, given.originals))
+        if shortcut and is_whole and not kwargs:
+            remember(self._shortcuts, shortcut, _shortcut(ending, linked), _MOST_SHORTCUTS)
+        results = linked(inputs)
+        for position in ending.updated:
+            if inputs[position] is not given.originals[position]:
+                given.originals[position][...] = inputs[position]
+        return ending.returned(results)
 
     def _prepare(self, *args: Any) -> None:
         """All that a call would trace, plan and compile. It runs only the segments whose data is read."""
-        self._served(self._given(args, {}), runs_last=False)
+        self._last(self._given(args, {}))
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Compiled[_Result]":
         """As a method, it is compiled for each instance, whose arrays are its constants."""
@@ -193,15 +197,17 @@ class Compiled(Generic[_Result]):
 
     def graph(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph for these arguments, traced anew. Its contents may change in any release."""
-        *earlier, last = (part.graph for part in self._shown(args, kwargs))
-        for graph in reversed(earlier):
-            cut = f"cut after {len(graph.nodes)} more nodes, to read a {graph.outputs[0]}"
-            last.nodes, last.notes = graph.nodes + last.nodes, [*graph.notes, cut, *last.notes]
-        return last
+        *earlier, last = self._shown(args, kwargs)
+        graph = last.graph
+        for part in reversed(earlier):
+            purpose = f"call {host.name}" if (host := part.ending.host) else f"read a {part.graph.outputs[0]}"
+            cut = f"cut after {len(part.graph.nodes)} more nodes, to {purpose}"
+            graph.nodes, graph.notes = part.graph.nodes + graph.nodes, [*part.graph.notes, cut, *graph.notes]
+        return graph
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """A table of the time, kernel and GFLOP/s of each node."""
-        return profile([(part.graph, part.inputs) for part in self._shown(args, kwargs)])
+        return profile(self._shown(args, kwargs))
 
     def __reduce__(self) -> Any:
         """Like a function, it pickles by name; graphs are traced again."""

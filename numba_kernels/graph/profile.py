@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from statistics import median
 from time import perf_counter
+from timeit import repeat
 from typing import Any
 
 import numpy as np
 
 from numba_kernels.graph.executor import Executable
 from numba_kernels.graph.ir import Graph
-from numba_kernels.graph.recording import strides_of
+from numba_kernels.graph.recording import Part, strides_of
 from numba_kernels.runtime.host import cpu_name
 from numba_kernels.runtime.memory import aligned_bytes
 
@@ -72,9 +74,14 @@ class Profile:
         return f"<pre>{escape(repr(self))}</pre>"
 
 
-def profile(parts: Sequence[tuple[Graph, Sequence[Any]]]) -> Profile:
-    """Of the graph of each segment, on its inputs."""
-    return Profile(tuple(row for graph, inputs in parts for row in _rows(graph, inputs)), cpu_name())
+def profile(parts: Sequence[Part]) -> Profile:
+    rows: list[Row] = []
+    for part in parts:
+        rows += _rows(part.graph, part.inputs)
+        if host := part.ending.host:
+            seconds = min(repeat(partial(host.function, *part.outputs[: host.operands]), number=1, repeat=2))
+            rows.append(Row("python", host.name, "", seconds, 0))
+    return Profile(tuple(rows), cpu_name())
 
 
 def _twin(array: Any) -> Any:

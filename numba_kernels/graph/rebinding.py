@@ -54,12 +54,21 @@ def _is_users(held: Any) -> bool:
     )
 
 
+class Wrapper:
+    """When it is called in a trace, its function joins that trace."""
+
+    _function: Callable[..., Any]
+
+
 def _callables_in(function: Any) -> Iterator[Any]:
-    """Itself, or those that a partial holds, as that of a gradient holds its loss."""
-    if type(function) is not partial:
+    """Itself, or those that it holds, as the partial of a gradient holds its loss."""
+    if issubclass(type(function), Wrapper):
+        yield from _callables_in(function._function)
+    elif type(function) is partial:
+        for held in filter(callable, (function.func, *function.args)):
+            yield from _callables_in(held)
+    else:
         yield function
-    for held in (function.func, *function.args) if type(function) is partial else ():
-        yield from _callables_in(held) if callable(held) else ()
 
 
 class _Numpy:
@@ -83,7 +92,8 @@ class Source:
             if _is_users(own := pending.pop()) and own not in self._names:
                 codes = list(_codes(own.__code__))
                 self._names[own] = names = {name for code in codes for name in code.co_names}
-                pending += (*map(own.__globals__.get, names), *_closed_over(own))
+                for held in (*map(own.__globals__.get, names), *_closed_over(own)):
+                    pending += _callables_in(held)
                 steps = (step.opname for code in codes for step in dis.get_instructions(code))
                 self._is_copyable &= (
                     not any(step.endswith("E_GLOBAL") for step in steps) and "globals" not in names

@@ -16,7 +16,7 @@ from numba_kernels.graph.passes import Pass, optimise
 from numba_kernels.graph.planning import remembering_checks
 from numba_kernels.graph.protocol import FORMS
 from numba_kernels.graph.rebinding import Source
-from numba_kernels.graph.segments import Numbers, fits_a_tape, sorted_out
+from numba_kernels.graph.segments import Numbers, fits_a_tape, handed_over
 from numba_kernels.graph.tracer import Algorithm, Constants, Tracer
 from numba_kernels.ops.blocked import Blocked
 from shapes.symbolic.scope import Scope
@@ -54,6 +54,8 @@ class Part:
     inputs: list[Any]
     numbers: Numbers
     executable: Executable | None
+    outputs: Sequence[Any] = ()
+    """Unless it is the last, which has not run."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,17 @@ def strides_of(array: Any) -> tuple[int, ...]:
 
 class _Recording:
     def __init__(
-        self, recipe: Recipe, given: Given, function: Callable[..., Any], *, general: bool, runnable: bool
+        self,
+        recipe: Recipe,
+        given: Given,
+        source: Source,
+        traces_new_arrays: bool,
+        *,
+        general: bool,
+        runnable: bool,
     ) -> None:
+        function = source.rebound(traces_new_arrays=traces_new_arrays)
+
         def with_nested_arguments(*leaves: Any) -> Any:
             args, kwargs = rebuilt(given.nest, iter(leaves))
             return keeping_containers(function, args, kwargs)
@@ -87,10 +98,10 @@ class _Recording:
         try:
             with remembering_checks():
                 arguments = list(map(self._symbolic, range(len(given.arguments)), given.arguments))
-                last = Tracer(recipe.constants, recipe.algorithm, self._read).run(
-                    with_nested_arguments, arguments
+                tracer = Tracer(
+                    recipe.constants, recipe.algorithm, self._read, traces_new_arrays=traces_new_arrays
                 )
-                self._finish(*last, runnable)
+                self._finish(*tracer.run(with_nested_arguments, arguments), runnable)
         finally:
             self._scope.is_open, self._scope.on_ufunc = False, None
 
@@ -125,14 +136,15 @@ class _Recording:
         executable = self._finish(graph, ending, runnable=True)
         linked = executable and executable.linked(self._numbers)
         assert linked
-        read, *carried = linked(self._inputs)
-        self._key, numbers = sorted_out(values := elements(read))
-        self._inputs, self._numbers = self._inputs + carried, self._numbers + numbers
-        return [self._input(value, self._scope.number) for value in values]
-
-
-def elements(array: Any) -> list[Any]:
-    return (array.astype("int64") if array.dtype == bool else array).ravel().tolist()
+        self.parts[-1].outputs = outputs = linked(self._inputs)
+        self._key, numbers, carried, made, values = handed_over(ending, outputs)
+        self._inputs, self._numbers = self._inputs + carried + made, self._numbers + numbers
+        if not ending.host:
+            return [self._input(value, self._scope.number) for value in values]
+        return [
+            Argument.like(own, tuple(self._input(n, self._scope.extent) for n in own.shape)).value
+            for own in made
+        ]
 
 
 def trace_of(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Graph, Ending]:
@@ -149,16 +161,18 @@ def record(recipe: Recipe, given: Given, *, runnable: bool) -> list[Part]:
 def _first_that_works(recipe: Recipe, given: Given, source: Source, runnable: bool) -> list[Part]:
     reason = "the function calls type(), which a symbolic number cannot fool"
     # New arrays stay NumPy's, on which everything works, unless the function turns out to need otherwise.
-    ways = [source.rebound(traces_new_arrays=traced) for traced in (False, True)[: 1 + source.makes_arrays]]
-    for function in () if source.uses("type") else ways:
+    ways = (False, True)[: 1 + source.makes_arrays]
+    for traces_new_arrays in () if source.uses("type") else ways:
         try:
-            return _Recording(recipe, given, function, general=True, runnable=runnable).parts
+            return _Recording(recipe, given, source, traces_new_arrays, general=True, runnable=runnable).parts
         except Exception as error:
             # Code in C may refuse a symbolic size. If the fault is any other, a later trace raises it again.
             reason = f"symbolic ones gave {type(error).__name__}: {error}"
-    for function in ways:
-        with suppress(*[TypeError, ValueError] * (function is not ways[-1])):
-            parts = _Recording(recipe, given, function, general=False, runnable=runnable).parts
+    for traces_new_arrays in ways:
+        with suppress(*[TypeError, ValueError] * (traces_new_arrays is not ways[-1])):
+            parts = _Recording(
+                recipe, given, source, traces_new_arrays, general=False, runnable=runnable
+            ).parts
             break
     parts[-1].graph.notes.append(f"traced for just these sizes, since {reason}")
     return parts

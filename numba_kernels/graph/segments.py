@@ -4,7 +4,9 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from numba_kernels.graph.boundary import Ending
 from numba_kernels.graph.executor import Executable, Linked
@@ -29,9 +31,33 @@ def sorted_out(values: Iterable[Any]) -> tuple[Hashable, Numbers]:
     return key, tuple(value if fits_a_tape(value) else 0 for value in values)
 
 
+class Handover(NamedTuple):
+    """What a segment adds for the next."""
+
+    key: Hashable
+    numbers: Numbers
+    carried: list[Any]
+    made: list[np.ndarray]
+    """By the host."""
+    values: list[Any]
+    """Those that were read, or the sizes of what was made."""
+
+
+def handed_over(ending: Ending, outputs: list[Any]) -> Handover:
+    if host := ending.host:
+        made = [np.asarray(own, order="C") for own in host.function(*outputs[: host.operands])]
+        sizes = [size for own in made for size in own.shape]
+        return Handover(
+            tuple((own.ndim, own.dtype) for own in made), tuple(sizes), outputs[host.operands :], made, sizes
+        )
+    read, *carried = outputs
+    values = (read.astype("int64") if read.dtype == bool else read).ravel().tolist()
+    return Handover(*sorted_out(values), carried, [], values)
+
+
 @dataclass(eq=False)
 class Segment:
-    """Unless it is the last, its first result is read, and the others join the inputs of what follows."""
+    """Unless it is the last, its results are handed over to what follows."""
 
     key: Hashable
     executable: Executable

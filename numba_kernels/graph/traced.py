@@ -199,7 +199,10 @@ class Traced(Deferred, NDArrayOperatorsMixin):
         return round(self.item()) if digits is None else self.round(digits)
 
     def __float__(self) -> NoReturn:
-        refuse("float() of an array, as in the functions of `math`,", "Use NumPy's function, or .item().")
+        refuse(
+            "float() of an array, as in the functions of `math`,",
+            "Use NumPy's function, or .item(), which has no gradient.",
+        )
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(

@@ -12,7 +12,7 @@ from weakref import ref
 import numpy as np
 
 from numba_kernels.graph.aliasing import Hazard, Order, Place
-from numba_kernels.graph.boundary import Argument, Ending, Fixed, Plain
+from numba_kernels.graph.boundary import Argument, Ending, Fixed, Host, Plain
 from numba_kernels.graph.ir import RESIDUAL, Graph, Node, Value
 from numba_kernels.graph.nesting import flattened, mapped
 from numba_kernels.graph.planning import (
@@ -51,6 +51,10 @@ def current_tracer() -> "Tracer":
     return _tracer.get()
 
 
+def enclosing_tracer() -> "Tracer | None":
+    return _tracer.get(None)
+
+
 def constant_key(array: np.ndarray) -> tuple[Any, ...]:
     """Finds the likely copy of an array: a small one by its contents, and a large one by its address."""
     return array.shape, array.dtype, array.tobytes() if array.size <= _SMALL else array.ctypes.data
@@ -70,14 +74,21 @@ def _for_intake(operand: Any) -> Any:
 
 
 Reader = Callable[[Graph, Ending], list[Any]]
-"""Runs a segment, and gives the elements of its first result."""
+"""Runs a segment, and gives the elements of its first result, or the values that its host makes."""
 
 
 class Tracer:
     """`constants` lets the traces of one function share their copies, and so their packed forms."""
 
-    def __init__(self, constants: Constants, algorithm: Algorithm, reader: Reader | None) -> None:
-        self.graph, self._reader = Graph(), reader
+    def __init__(
+        self,
+        constants: Constants,
+        algorithm: Algorithm,
+        reader: Reader | None,
+        *,
+        traces_new_arrays: bool = False,
+    ) -> None:
+        self.graph, self._reader, self.traces_new_arrays = Graph(), reader, traces_new_arrays
         self._born: list[ref[Traced]] = []
         self._numbers: dict[Value, list[Any]] = {}
         self._algorithm = algorithm
@@ -123,27 +134,36 @@ class Tracer:
         if value.constant:
             return value.constant.array.ravel().tolist()
         if value not in self._numbers:
-            if not self._reader:
-                raise TypeError(
-                    "bind: a step is one graph, so it cannot branch on its data or take a size from it."
-                )
             all_fixed(value.shape)
-            graph, inputs = self.graph, set(self.graph.inputs)
-            for node in chain(*self._tapes[:1]):
-                fresh = (own for own in (*node.operands, *node.outputs) if own not in self._taped)
-                self._taped |= {own: Traced(self, own) for own in fresh}
-            alive = {}
-            for number, born in enumerate(self._born):
-                if (traced := born()) is not None:
-                    alive[number] = traced.place.memory.value
-                    traced.forget_value()
-            carried = {own: number for number, own in alive.items() if not (own.constant or own in inputs)}
-            graph.outputs, self.graph = [value, *carried], Graph([*graph.inputs, *carried])
-            self.refuse_stale_results(graph)
-            self._numbers[value] = self._reader(
-                graph, Ending(fault_if_strided=self.fault_if_strided, carried=tuple(carried.values()))
-            )
+            self._numbers[value] = self._cut([value], None)
         return self._numbers[value]
+
+    def on_host(self, name: str, function: Callable[..., Any], *operands: Any) -> list[Traced]:
+        """The arrays that a function gives in each call, with symbolic sizes. This too ends a segment."""
+        made = self._cut([self.value_of(name, own) for own in operands], Host(name, function, len(operands)))
+        self.graph.inputs += made
+        return [Traced(self, value) for value in made]
+
+    def _cut(self, first: list[Value], host: Host | None) -> list[Any]:
+        if not self._reader:
+            raise TypeError(
+                "bind: a step is one graph, so it cannot branch on its data or take a size from it."
+            )
+        graph, inputs, alive = self.graph, set(self.graph.inputs), {}
+        for node in chain(*self._tapes[:1]):
+            self._taped |= {
+                own: Traced(self, own) for own in (*node.operands, *node.outputs) if own not in self._taped
+            }
+        for number, born in enumerate(self._born):
+            if (traced := born()) is not None:
+                alive[number] = traced.place.memory.value
+                traced.forget_value()
+        carried = {own: number for number, own in alive.items() if not (own.constant or own in inputs)}
+        graph.outputs, self.graph = [*first, *carried], Graph([*graph.inputs, *carried])
+        self.refuse_stale_results(graph)
+        return self._reader(
+            graph, Ending(fault_if_strided=self.fault_if_strided, carried=tuple(carried.values()), host=host)
+        )
 
     def refuse(self, hazards: list[Hazard]) -> None:
         for hazard in hazards:
@@ -221,6 +241,8 @@ class Tracer:
         self, operator: Operator, operands: tuple[Any, ...], out: Any, options: dict[str, Any]
     ) -> Traced:
         name = operator.name
+        for option in (option for option, held in options.items() if type(held) is Traced):
+            raise TypeError(f"{name}: {option} must be a number, not a traced array. Write it out in NumPy.")
         taken = operator.take_in(name, *map(_for_intake, operands))
         inputs: list[Value | None] = []
         for given, clean in zip(operands, taken, strict=True):

@@ -3,16 +3,39 @@
 The onnx package's inliner drops default attributes, skips functions of another opset, and has no limit.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
 
+from numba_kernels.onnx.ports import Port, read_port
+from shapes.lazy import lazy
+
 _DEEPEST_CALL = 100
 _MOST_INLINED = 2**19
 """Nodes, and the names that they use and define: about 130,000 nodes."""
+
+
+@dataclass(frozen=True)
+class FlatGraph:
+    """A branch, or the body of a loop."""
+
+    inputs: tuple[Port, ...]
+    nodes: tuple["FlatNode", ...]
+    outputs: tuple[Port, ...]
+
+    @lazy
+    def captured(self) -> tuple[str, ...]:
+        """The names that it takes from the graphs around it."""
+        used = (*(name for node in self.nodes for name in node.uses), *(port.name for port in self.outputs))
+        own = {
+            "",
+            *(port.name for port in self.inputs),
+            *(name for node in self.nodes for name in node.outputs),
+        }
+        return tuple(dict.fromkeys(name for name in used if name not in own))
 
 
 @dataclass(frozen=True)
@@ -27,6 +50,12 @@ class FlatNode:
     overload: str = ""
     opset: int = 1
     """The version of the default domain in the model or function that holds the node."""
+    graphs: Mapping[str, FlatGraph] = field(default_factory=dict)
+    """The attributes that are graphs."""
+
+    @property
+    def uses(self) -> tuple[str, ...]:
+        return *self.inputs, *(name for graph in self.graphs.values() for name in graph.captured)
 
     @property
     def label(self) -> str:
@@ -55,11 +84,28 @@ def _read_nodes(nodes: Iterable[NodeProto], opset: int, place: str) -> Iterator[
             node.op_type,
             inputs=tuple(node.input),
             outputs=tuple(node.output),
-            attributes=attributes,
+            attributes={own: a for own, a in attributes.items() if not a.HasField("g")},
             domain=_domain(node.domain),
             overload=node.overload,
             opset=opset,
+            graphs={
+                own: _read_graph(a.g, opset, f" in {name}")
+                for own, a in attributes.items()
+                if a.HasField("g")
+            },
         )
+
+
+def _read_graph(graph: onnx.GraphProto, opset: int, place: str) -> FlatGraph:
+    inputs, outputs = (tuple(map(read_port, ports)) for ports in (graph.input, graph.output))
+    return FlatGraph(inputs, tuple(_read_nodes(graph.node, opset, place)), outputs)
+
+
+def _with_inner(nodes: Iterable[FlatNode]) -> Iterator[FlatNode]:
+    for node in nodes:
+        yield node
+        for graph in node.graphs.values():
+            yield from _with_inner(graph.nodes)
 
 
 class _Inliner:
@@ -85,17 +131,21 @@ class _Inliner:
         if call.callee not in self._sizes:
             self._sizes[call.callee] = sum(
                 1 + len(node.inputs) + len(node.outputs) + self.added_size(node, (*callers, call.callee))
-                for node in self._functions[call.callee][1]
+                for node in _with_inner(self._functions[call.callee][1])
             )
         return self._sizes[call.callee]
 
-    def inlined(self, nodes: list[FlatNode]) -> Iterator[FlatNode]:
-        pending = nodes[::-1]
+    def inlined(self, nodes: Sequence[FlatNode]) -> Iterator[FlatNode]:
+        pending = list(nodes)[::-1]
         while pending:
             if (node := pending.pop()).callee in self._functions:
                 pending += reversed(self._body_for(node))
             else:
-                yield node
+                graphs = {
+                    name: replace(own, nodes=tuple(self.inlined(own.nodes)))
+                    for name, own in node.graphs.items()
+                }
+                yield replace(node, graphs=graphs) if graphs else node
 
     def _body_for(self, call: FlatNode) -> list[FlatNode]:
         """The function's nodes, with this call's names and attributes."""
@@ -130,19 +180,33 @@ class _Inliner:
             found = {n: given.get(a.ref_attr_name) if a.ref_attr_name else a for n, a in attributes.items()}
             return {name: attribute for name, attribute in found.items() if attribute is not None}
 
-        nodes = [
-            replace(
-                n, inputs=renamed(n.inputs), outputs=renamed(n.outputs), attributes=resolved(n.attributes)
+        def ports(own: tuple[Port, ...]) -> tuple[Port, ...]:
+            return tuple(port._replace(name=renamed((port.name,))[0]) for port in own)
+
+        def placed(node: FlatNode) -> FlatNode:
+            graphs = {
+                name: FlatGraph(ports(own.inputs), tuple(map(placed, own.nodes)), ports(own.outputs))
+                for name, own in node.graphs.items()
+            }
+            inputs, outputs = renamed(node.inputs), renamed(node.outputs)
+            return replace(
+                node, inputs=inputs, outputs=outputs, attributes=resolved(node.attributes), graphs=graphs
             )
-            for n in body
-        ]
-        return nodes + copies
+
+        return [*map(placed, body), *copies]
+
+
+def called(function: FunctionProto, call: FlatNode) -> list[FlatNode]:
+    """The nodes of one call of a function that is not the model's."""
+    return _Inliner([function], call.opset)._body_for(
+        replace(call, op_type=function.name, domain=_domain(function.domain))
+    )
 
 
 def flat_nodes(model: onnx.ModelProto) -> list[FlatNode]:
     opset = _opset(model, 0)
     nodes, inliner, size = list(_read_nodes(model.graph.node, opset, "")), _Inliner(model.functions, opset), 0
-    for node in nodes:
+    for node in _with_inner(nodes):
         if (size := size + inliner.added_size(node)) > _MOST_INLINED:
             raise ValueError(
                 f"load_onnx: with {node.label}, the local functions expand to over {_MOST_INLINED} nodes, "

@@ -66,7 +66,7 @@ class Model:
             None if p.shape is None else [not isinstance(n, int) for n in p.shape] for p in self.inputs
         ]
         self._compiled = _compile(self._walk, precision, algorithm, symbolic)
-        for weights in self._initializers.values():
+        for weights in (*self._initializers.values(), *self._attribute_tensors.values()):
             self._compiled._share(weights)
 
     def _arguments(self, arrays: Sequence[Any], by_name: Mapping[str, Any]) -> list[Any]:

@@ -1,8 +1,8 @@
 """Binds each node of a model to its converter, and lists all that cannot be bound."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from math import inf
 from typing import Any, Literal, get_args, get_origin
 
@@ -11,27 +11,19 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from numba_kernels.onnx import converters  # noqa: F401  They register themselves.
-from numba_kernels.onnx.inlining import FlatNode, flat_nodes
+from numba_kernels.onnx.bound import Body, BoundNode
+from numba_kernels.onnx.expansion import expander_for
+from numba_kernels.onnx.inlining import FlatGraph, FlatNode, flat_nodes
 from numba_kernels.onnx.ordering import in_running_order
 from numba_kernels.onnx.ports import Port, read_port
 from numba_kernels.onnx.registry import SUPPLIED, Converter, converter_for
 from numba_kernels.onnx.schemas import OLDEST_OPSET, check_attribute, unchanged_until_oldest
 from numba_kernels.onnx.sizes import is_shape_arithmetic
-from numba_kernels.onnx.tensors import is_element_type, type_name
+from numba_kernels.onnx.tensors import is_element_type, read_tensor, type_name
 from numba_kernels.onnx.values import ELEMENT_TYPES
 
 _MOST_NAMES = 5
-
-
-@dataclass(frozen=True)
-class BoundNode:
-    label: str
-    op_type: str
-    opset: int
-    converter: Converter
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    attributes: dict[str, Any]
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
 
 def _trimmed(names: Any) -> tuple[str, ...]:
@@ -42,38 +34,24 @@ def _trimmed(names: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-class Binder:
-    """`inputs` must be fed. `defaults` are the inputs that are also initializers, and so may be."""
+class _NodeBinder:
+    """Without `attribute_arrays`, the tensors in attributes hold their own data."""
 
     def __init__(
-        self, structure: bytes, arrays: Mapping[str, np.ndarray], attribute_arrays: Mapping[str, np.ndarray]
+        self, arrays: Mapping[str, np.ndarray], attribute_arrays: Mapping[str, np.ndarray] | None
     ) -> None:
-        model = onnx.load_model_from_string(structure)
-        graph = model.graph
         self._lacking: defaultdict[str, list[str]] = defaultdict(list)
-        self._constants, self._attribute_arrays = dict(arrays), attribute_arrays
-        listed, self.outputs = ([self._port(v) for v in values] for values in (graph.input, graph.output))
-        if repeated := [name for name, uses in Counter(port.name for port in listed).items() if uses > 1]:
-            raise ValueError(f"load_onnx: the inputs {repeated} are defined twice.")
-        self.inputs = [port for port in listed if port.name not in arrays]
-        self.defaults = [port for port in listed if port.name in arrays]
-        self._ranks = {port.name: len(port.shape) for port in self.inputs if port.shape is not None}
-        self._ranks.update((name, array.ndim) for name, array in arrays.items())
-        given = {*arrays, *(port.name for port in listed)}
-        if "" in given:
-            raise ValueError("load_onnx: an input or initializer has no name.")
-        unread = [(f"type {type_name(tensor.data_type)}", tensor.name) for tensor in graph.initializer]
-        unread += [("a sparse initializer", sparse.values.name) for sparse in graph.sparse_initializer]
-        for what, name in unread:
-            self._lacking[what].append(repr(name))
-            given.add(name)
-        ordered = in_running_order(flat_nodes(model), given, (port.name for port in self.outputs))
-        bound = [self._bind(node) for node in ordered]
+        self._constants, self._attribute_arrays, self._ranks = (
+            dict(arrays),
+            attribute_arrays,
+            dict[str, int](),
+        )
+
+    def refuse_what_is_lacking(self) -> None:
         if self._lacking:
             raise NotImplementedError(
                 "\n  ".join(["load_onnx: the model needs what we lack:", *self._report()])
             )
-        self.nodes = [node for node in bound if node and node.outputs]
 
     def _report(self) -> list[str]:
         return [
@@ -82,24 +60,21 @@ class Binder:
             for what, names in self._lacking.items()
         ]
 
-    def _port(self, value: onnx.ValueInfoProto) -> Port:
-        code, kind = value.type.tensor_type.elem_type, value.type.WhichOneof("value")
-        if kind not in ("tensor_type", None):
-            self._lacking[f"a value of {kind}"].append(repr(value.name))
-        elif code and not is_element_type(code):
-            raise ValueError(f"load_onnx: {value.name!r} has type {code}, which is not an element type.")
-        elif code and code not in ELEMENT_TYPES:
-            self._lacking[f"type {type_name(code)}"].append(repr(value.name))
-        return read_port(value)
-
     def _attribute_value(self, op_type: str, name: str, attribute: AttributeProto) -> Any:
         """A tensor of an unsupported type stays a proto."""
         check_attribute(op_type, name, attribute)
         value = helper.get_attribute_value(attribute)
-        if name == "to" and op_type == "Cast" and not is_element_type(value):
+        if name in _TYPE_ATTRIBUTES and not is_element_type(value):
             raise ValueError(f"{value} is not an element type")
         if isinstance(value, TensorProto):
-            return self._attribute_arrays.get(value.name, value)
+            array = (
+                read_tensor(value, None)
+                if self._attribute_arrays is None
+                else self._attribute_arrays.get(value.name)
+            )
+            return value if array is None else array
+        if attribute.type == AttributeProto.STRINGS:
+            return [own.decode(errors="replace") for own in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _attribute_problems(self, converter: Converter, attributes: dict[str, Any]) -> list[str]:
@@ -110,7 +85,7 @@ class Binder:
                 problems.append(f"attribute {name}")
             elif get_origin(parameter.annotation) is Literal and value not in get_args(parameter.annotation):
                 problems.append(f"{name}={value!r}")
-            elif name == "to" and value not in ELEMENT_TYPES:
+            elif name in _TYPE_ATTRIBUTES and value not in ELEMENT_TYPES:
                 problems.append(f"type {type_name(value)}")
             elif isinstance(value, TensorProto):
                 problems.append(f"type {type_name(value.data_type)}")
@@ -134,27 +109,32 @@ class Binder:
         return problems
 
     def _bind(self, flat: FlatNode) -> BoundNode | None:
-        converter = None if flat.domain else converter_for(flat.op_type, flat.opset)
+        op_type = f"{flat.domain}{'.' * bool(flat.domain)}{flat.op_type}"
+        converter = converter_for(op_type, flat.opset)
+        if converter is None and (converter := expander_for(flat, _function_body)):
+            flat = replace(flat, attributes={})
         if converter is None:
-            operator = f"{flat.domain}{'.' * bool(flat.domain)}{flat.op_type}"
-            self._lacking[f"operator {operator}"].append(flat.name)
+            self._lacking[f"operator {op_type}"].append(flat.name)
             return None
         # Where any number of outputs may be given, an unnamed one still takes its share.
         outputs = flat.outputs if converter.most_outputs == inf else _trimmed(flat.outputs)
-        inputs, opset = _trimmed(flat.inputs), flat.opset
+        inputs, bodies = _trimmed(flat.inputs), {name: self.body_of(own) for name, own in flat.graphs.items()}
         try:
-            attributes = {n: self._attribute_value(flat.op_type, n, a) for n, a in flat.attributes.items()}
+            attributes = {n: self._attribute_value(op_type, n, a) for n, a in flat.attributes.items()}
             node = BoundNode(
                 flat.label,
-                flat.op_type,
-                opset,
+                op_type,
+                flat.opset,
                 converter,
-                inputs=inputs,
-                outputs=outputs,
-                attributes=attributes,
+                inputs,
+                outputs,
+                attributes,
+                bodies,
+                flat.uses,
+                state={},
             )
             if not (problems := self._problems(node)):
-                converter.signature.bind(*inputs, **attributes, **dict.fromkeys(converter.supplied))
+                converter.signature.bind(*inputs, **attributes, **bodies, **dict.fromkeys(converter.supplied))
         except (TypeError, ValueError) as error:
             raise ValueError(f"load_onnx: {flat.label} is malformed: {error}.") from None
         if flat.op_type == "Constant" and outputs and isinstance(attributes.get("value"), np.ndarray):
@@ -162,6 +142,59 @@ class Binder:
         for problem in problems:
             self._lacking[f"{flat.op_type} with {problem}"].append(flat.name)
         return node
+
+    def _bind_all(self, nodes: Iterable[FlatNode]) -> list[BoundNode]:
+        return [node for node in map(self._bind, nodes) if node and node.outputs]
+
+    def body_of(self, graph: FlatGraph) -> Body:
+        given = {*graph.captured, *(port.name for port in graph.inputs)}
+        nodes = in_running_order(graph.nodes, given, (port.name for port in graph.outputs if port.name))
+        return Body(graph.inputs, self._bind_all(nodes), graph.outputs, graph.captured)
+
+
+def _function_body(graph: FlatGraph) -> Body:
+    body = (binder := _NodeBinder({}, None)).body_of(graph)
+    binder.refuse_what_is_lacking()
+    return body
+
+
+class Binder(_NodeBinder):
+    """`inputs` must be fed. `defaults` are the inputs that are also initializers, and so may be."""
+
+    def __init__(
+        self, structure: bytes, arrays: Mapping[str, np.ndarray], attribute_arrays: Mapping[str, np.ndarray]
+    ) -> None:
+        model = onnx.load_model_from_string(structure)
+        graph = model.graph
+        super().__init__(arrays, attribute_arrays)
+        listed, self.outputs = ([self._port(v) for v in values] for values in (graph.input, graph.output))
+        if repeated := [name for name, uses in Counter(port.name for port in listed).items() if uses > 1]:
+            raise ValueError(f"load_onnx: the inputs {repeated} are defined twice.")
+        self.inputs = [port for port in listed if port.name not in arrays]
+        self.defaults = [port for port in listed if port.name in arrays]
+        self._ranks.update((port.name, len(port.shape)) for port in self.inputs if port.shape is not None)
+        self._ranks.update((name, array.ndim) for name, array in arrays.items())
+        given = {*arrays, *(port.name for port in listed)}
+        if "" in given:
+            raise ValueError("load_onnx: an input or initializer has no name.")
+        unread = [(f"type {type_name(tensor.data_type)}", tensor.name) for tensor in graph.initializer]
+        unread += [("a sparse initializer", sparse.values.name) for sparse in graph.sparse_initializer]
+        for what, name in unread:
+            self._lacking[what].append(repr(name))
+            given.add(name)
+        ordered = in_running_order(flat_nodes(model), given, (port.name for port in self.outputs))
+        self.nodes = self._bind_all(ordered)
+        self.refuse_what_is_lacking()
+
+    def _port(self, value: onnx.ValueInfoProto) -> Port:
+        code, kind = value.type.tensor_type.elem_type, value.type.WhichOneof("value")
+        if kind not in ("tensor_type", None):
+            self._lacking[f"a value of {kind}"].append(repr(value.name))
+        elif code and not is_element_type(code):
+            raise ValueError(f"load_onnx: {value.name!r} has type {code}, which is not an element type.")
+        elif code and code not in ELEMENT_TYPES:
+            self._lacking[f"type {type_name(code)}"].append(repr(value.name))
+        return read_port(value)
 
 
 def deciding_shapes(nodes: list[BoundNode]) -> set[str]:

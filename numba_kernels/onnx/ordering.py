@@ -16,7 +16,7 @@ def _check_definitions(nodes: Sequence[FlatNode], given: Iterable[str], results:
                     f"load_onnx: {name!r} is defined twice: by {definers[name]}, and by {node.label}."
                 )
             definers[name] = node.label
-    uses = [(node.label, filter(None, node.inputs)) for node in nodes]
+    uses = [(node.label, filter(None, node.uses)) for node in nodes]
     for user, names in [*uses, ("the model's output", results)]:
         if missing := [name for name in names if name not in definers]:
             raise ValueError(f"load_onnx: {user} uses {missing}, which nothing defines.")
@@ -25,7 +25,7 @@ def _check_definitions(nodes: Sequence[FlatNode], given: Iterable[str], results:
 def in_running_order(nodes: Sequence[FlatNode], given: set[str], results: Iterable[str]) -> list[FlatNode]:
     """A topological sort, which leaves nodes that are already in order as they are."""
     _check_definitions(nodes, given, results)
-    awaited = [{name for name in node.inputs if name and name not in given} for node in nodes]
+    awaited = [{name for name in node.uses if name and name not in given} for node in nodes]
     users = defaultdict(list)
     for number, names in enumerate(awaited):
         for name in names:

@@ -57,12 +57,23 @@ def _text(field: str | bytes) -> str:
     return field if isinstance(field, str) else field.decode(errors="replace")
 
 
+def _with_constants(graph: onnx.GraphProto) -> onnx.GraphProto:
+    """A subgraph's initializers become its last nodes."""
+    graph.node.extend(
+        onnx.helper.make_node("Constant", [], [own.name], value=own) for own in graph.initializer
+    )
+    graph.ClearField("initializer")
+    return graph
+
+
 def _attribute_tensors(model: onnx.ModelProto) -> Iterator[tuple[str, TensorProto]]:
     """Each with the words that say where it is."""
     bodies = [("", model.graph.node), *((f" in function {f.name!r}", f.node) for f in model.functions)]
     owners = [(f"function {f.name!r}", f.attribute_proto) for f in model.functions]
     for place, nodes in bodies:
-        owners += [(f"{n.op_type} node {n.name or i!r}{place}", n.attribute) for i, n in enumerate(nodes)]
+        for number, node in enumerate(nodes):
+            owners.append((owner := f"{node.op_type} node {node.name or number!r}{place}", node.attribute))
+            bodies += [(f" in {owner}", _with_constants(a.g).node) for a in node.attribute if a.HasField("g")]
     for owner, attributes in owners:
         yield from ((f"the {a.name} of {owner}", a.t) for a in attributes if a.HasField("t"))
 

@@ -1,7 +1,7 @@
 """The table of converters. Their positional parameters are inputs, and their keywords attributes."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import Signature, signature
 from typing import Any, TypeVar
@@ -11,8 +11,9 @@ import numpy as np
 from shapes.lazy import lazy
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-SUPPLIED = ("outputs", "input_types")
-"""Keywords that are no attributes: the count of the node's outputs, and the declared types of its inputs."""
+SUPPLIED = ("outputs", "input_types", "state")
+"""Keywords that are no attributes: the count of the node's outputs, the declared types of its inputs, and a
+dict that is the node's own. An attribute that is a graph comes as a `Closure`."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,10 @@ class Converter:
     """If given, the only inputs whose values matter: of the others it needs the shape or the type."""
     refuses: Callable[..., str] | None
     """Given the inputs that are constants of the file, and None for the rest: what is unsupported."""
-    result_type: Callable[..., np.dtype] | None
+    result_type: Callable[..., np.dtype | None] | None
     """Given the attributes, where they and not the operands decide it."""
+    result_types: Callable[..., Sequence[np.dtype | None]] | None = None
+    """For any other that its schema cannot say: given the inputs' types, and then its bodies by name."""
 
     @lazy
     def signature(self) -> Signature:
@@ -51,7 +54,8 @@ def converts(
     fixed: tuple[int, ...] = (),
     reads: tuple[int, ...] | None = None,
     refuses: Callable[..., str] | None = None,
-    result_type: Callable[..., np.dtype] | None = None,
+    result_type: Callable[..., np.dtype | None] | None = None,
+    result_types: Callable[..., Sequence[np.dtype | None]] | None = None,
 ) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         converter = Converter(
@@ -62,6 +66,7 @@ def converts(
             reads=reads,
             refuses=refuses,
             result_type=result_type,
+            result_types=result_types,
         )
         CONVERTERS[op_type].append(converter)
         return function

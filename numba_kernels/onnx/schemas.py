@@ -28,7 +28,9 @@ OperandType = str | None
 
 @cache
 def _versions(op_type: str, opset: int) -> list[defs.OpSchema]:
-    """The schema for this opset, then the later ones."""
+    """The schema for this opset, then the later ones. Another vendor's operator has none."""
+    if not defs.has(op_type):
+        return []
     schemas = [defs.get_schema(op_type)]
     while (since := schemas[0].since_version) > opset and defs.has(op_type, since - 1):
         schemas.insert(0, defs.get_schema(op_type, since - 1))
@@ -37,7 +39,7 @@ def _versions(op_type: str, opset: int) -> list[defs.OpSchema]:
 
 def unchanged_until_oldest(op_type: str, opset: int) -> bool:
     """An older file is as good, if the operator meant the same then."""
-    return _versions(op_type, OLDEST_OPSET)[0].since_version <= opset
+    return all(schema.since_version <= opset for schema in _versions(op_type, OLDEST_OPSET)[:1])
 
 
 @cache
@@ -75,7 +77,7 @@ def _bind_types(schema: defs.OpSchema, operands: tuple[OperandType, ...]) -> dic
             raise ValueError(f"its input {formal.name} is required, but has an empty name")
         if given and given not in formal.types:
             raise ValueError(f"its input {formal.name} cannot be a {given}")
-        if given and (other := bound.setdefault(formal.type_str, given)) != given:
+        if given and formal.is_homogeneous and (other := bound.setdefault(formal.type_str, given)) != given:
             raise ValueError(f"its input {formal.name} is a {given}, but must match an earlier {other}")
     return bound
 
@@ -94,7 +96,9 @@ def result_types(
             continue
         formals = (_formal(schema.outputs, position) for position in range(count))
         return tuple(formal and _result_type(formal, bound) for formal in formals)
-    raise ValueError(faults[0])
+    if faults:
+        raise ValueError(faults[0])
+    return (None,) * count
 
 
 def _result_type(formal: Any, bound: dict[str, str]) -> np.dtype | None:

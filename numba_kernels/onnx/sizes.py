@@ -27,6 +27,10 @@ class Sizes:
     shape: tuple[int, ...]
     dtype: np.dtype
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         """For the converters that need plain values. It fixes them."""
         return np.array(all_fixed(self.items), dtype or self.dtype).reshape(self.shape)

@@ -121,3 +121,19 @@ def like(x: Tensor, number: Any) -> np.ndarray:
 def integers(values: Any) -> list[int]:
     """Of an attribute or a known input; empty if absent."""
     return [] if values is None else [trunc(value) for value in items_of(values)]
+
+
+def in_graph(*values: Tensor) -> list[Tensor]:
+    """All traced if any is, so that one can index another."""
+    known = is_known(*values)
+    return [as_traced(x) if isinstance(x, np.ndarray) and not known else x for x in values]
+
+
+def along(count: int, axis: int, rank: int, dtype: str = "int64") -> Tensor:
+    """The positions on one axis, shaped to broadcast."""
+    return positions(count, dtype).reshape([count if own == axis else 1 for own in range(rank)])
+
+
+def named_type(dtype: int | None = None, **others: Any) -> np.dtype | None:
+    """The result type of an operator that has its input's unless an attribute says otherwise."""
+    return None if dtype is None else ELEMENT_TYPES[dtype]

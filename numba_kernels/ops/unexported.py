@@ -11,16 +11,19 @@ from shapes.elementwise.expression import X, call
 from shapes.elementwise.primitives import PRIMITIVES, Primitive
 from shapes.elementwise.rules import plan_activation, plan_assign, plan_fused, plan_primitive, plan_quantize
 from shapes.filter.rules import plan_filter
-from shapes.movement.copies import plan_cast, plan_channels, plan_concatenate, plan_pad
+from shapes.matmul.recurrent import plan_recurrent
+from shapes.movement.copies import plan_bit_cast, plan_cast, plan_channels, plan_concatenate, plan_pad
 from shapes.movement.gather import plan_gather
 from shapes.movement.ramp import plan_ramp
 from shapes.movement.resample import plan_interpolate_grad
-from shapes.movement.scatter import plan_scatter_add
+from shapes.movement.scatter import plan_scatter, plan_scatter_add
 from shapes.reduce.cumulative import plan_cumsum
 from shapes.reduce.norm import plan_norm
+from shapes.reduce.order import plan_order
 from shapes.reduce.position import plan_position
 from shapes.reduce.rules import plan_reduce
 from shapes.reduce.strips import plan_strips
+from shapes.reduce.suppress import plan_suppress
 
 Operator("cast", plan_cast, arrays, traits=Trait.ELEMENTWISE)
 Operator("quantize", plan_quantize, arrays, traits=Trait.ELEMENTWISE)
@@ -38,6 +41,12 @@ Operator("scatter_add", plan_scatter_add, arrays)
 Operator("conv_weight_grad", plan_weight_grad, arrays, traits=Trait.READS_BLOCKS)
 Operator("pool_grad", plan_pool_grad, arrays, traits=Trait.WINDOW)
 Operator("interpolate_grad", plan_interpolate_grad, arrays, traits=Trait.RESIZES)
+Operator("scatter", plan_scatter, arrays)
+Operator("bit_cast", plan_bit_cast, arrays)
+Operator("cumprod", plan_cumsum, arrays, {"multiplies": True})
+Operator("order", plan_order, arrays)
+Operator("suppress", plan_suppress, arrays)
+Operator("recurrent", plan_recurrent, arrays)
 Operator("ramp", plan_ramp, arrays)
 Operator("rms_norm", plan_norm, arrays, {"centred": False}, traits=Trait.BFLOAT16)
 Operator("argmax", plan_position, arrays, {"of": "max"})

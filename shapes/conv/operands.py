@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from shapes.conv.problem import Problem
-from shapes.elementwise.map import contiguous
-from shapes.layout.reorder import as_blocked, blocked_copy, pack_panels
+from shapes.elementwise.map import contiguous, emit_copy
+from shapes.layout.reorder import blocked_copy, pack_panels
 from shapes.plan import Draft
 from shapes.target import BLOCK
 from shapes.tile.kind import TileKind
@@ -99,3 +99,14 @@ def packed_weight(draft: Draft, problem: Problem, kind: TileKind) -> PackedWeigh
     next_pass, block, *taps, channel, _ = packed.strides
     block = block if packed.shape[1] > 1 else BLOCK * channel
     return PackedWeight(packed, kind.columns, tuple(taps), next_pass=next_pass, block=block, channel=channel)
+
+
+def as_blocked(draft: Draft, view: View, dtype: str) -> View:
+    """`view` itself if it is blocked and of this type; else such a copy."""
+    if not view.blocked:
+        return blocked_copy(draft, view, dtype)
+    if view.dtype == dtype:
+        return view
+    copy = draft.temporary(view.shape, dtype, blocked=True)
+    emit_copy(draft, view.storage(), copy.storage())
+    return copy

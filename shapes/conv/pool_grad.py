@@ -6,10 +6,11 @@ from typing import Any
 
 from shapes import dtypes
 from shapes.conv.geometry import Window
+from shapes.conv.operands import as_blocked
 from shapes.conv.pooling import read_pool
 from shapes.conv.problem import Pooling, result_shape
 from shapes.elementwise.map import emit_copy
-from shapes.layout.reorder import as_blocked, emit_from_blocked
+from shapes.layout.reorder import emit_from_blocked
 from shapes.operands import Input, Operands, Result
 from shapes.plan import Draft, spec
 from shapes.view import View

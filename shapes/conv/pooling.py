@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from shapes import options
-from shapes.conv import wide
+from shapes import dtypes, options
 from shapes.conv.choose import emit_convolution
 from shapes.conv.geometry import Window, make_windows, padding_of, per_axis, read_padding
 from shapes.conv.problem import Form, Pooling, Problem, read_layout, result_shape
@@ -57,7 +56,7 @@ def read_pool(
 def plan_pool(draft: Draft, x: View, *, pooling: Pooling, blocked: bool | None = None, **given: Any) -> None:
     form, windows, count_padding = read_pool(draft, x, **given)
     x = form.to_standard(x)
-    summed = x.dtype if pooling == "max" else wide.floating(x.dtype)
+    summed = x.dtype if pooling == "max" else dtypes.holding_float(x.dtype)
     dtype, blocked = result_dtype(draft, x, summed), x.blocked if blocked is None else blocked
     out = form.result(draft, result_shape(x, x.shape[1], windows), dtype, blocked=blocked)
     if draft.needs_kernel:

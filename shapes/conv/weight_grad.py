@@ -12,11 +12,12 @@ from shapes.axes import Split
 from shapes.conv import winograd
 from shapes.conv.boxes import Boxes
 from shapes.conv.geometry import Padding, Window, make_windows
+from shapes.conv.operands import as_blocked
 from shapes.conv.problem import Form
 from shapes.elementwise.map import contiguous, emit_copy, emit_zeros, written
 from shapes.integers import ceil_div, clamped, even_chunk, larger, odd_multiple, round_up, smaller, typical
 from shapes.layout.matrix import MatrixCopy, copier
-from shapes.layout.reorder import LAYOUTS, as_blocked, plain
+from shapes.layout.reorder import LAYOUTS, plain
 from shapes.operands import Input, Operands, Result, Scratch, WorkerScratch
 from shapes.plan import Draft, Spec, spec
 from shapes.reduce.totals import emit_totals

@@ -15,14 +15,9 @@ from shapes.view import View
 HALF_WORD = 2**32
 
 
-def floating(x: str) -> str:
-    """A float type that holds every value of type `x`, or comes nearest to it."""
-    return x if x in dtypes.FLOATS else dtypes.promote(x, "float32")
-
-
 def conv_dtype(x: str, weight: str) -> str:
     dtype = dtypes.promote(x, weight)
-    return dtype if dtype in dtypes.FLOATS else floating(x)
+    return dtype if dtype in dtypes.FLOATS else dtypes.holding_float(x)
 
 
 def result_dtype(draft: Draft, x: View, summed: str, algorithm: str = "auto") -> str:

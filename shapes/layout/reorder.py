@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from shapes import options
 from shapes.axes import CopyAxis, Split, merged, turns
-from shapes.elementwise.map import emit_copy
 from shapes.errors import ShapeError
 from shapes.integers import ceil_div, even_chunk
 from shapes.layout.matrix import PAIRS, MatrixCopy, copier
@@ -92,17 +91,6 @@ def blocked_copy(draft: Draft, source: View, dtype: str) -> View:
     destination = draft.temporary(source.shape, dtype, blocked=True)
     emit_to_blocked(draft, source, destination)
     return destination
-
-
-def as_blocked(draft: Draft, view: View, dtype: str) -> View:
-    """`view` itself if it is blocked and of this type; else such a copy."""
-    if not view.blocked:
-        return blocked_copy(draft, view, dtype)
-    if view.dtype == dtype:
-        return view
-    copy = draft.temporary(view.shape, dtype, blocked=True)
-    emit_copy(draft, view.storage(), copy.storage())
-    return copy
 
 
 def plain(draft: Draft, view: View) -> View:

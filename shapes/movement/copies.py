@@ -1,11 +1,14 @@
 """The copies that graphs make in kernels: casts, joins, and spans of a blocked array's channels."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from shapes.axes import Span
+from shapes.dtypes import ITEM_BYTES
 from shapes.elementwise.expression import X
 from shapes.elementwise.map import emit_copy
 from shapes.elementwise.rules import emit_clear_spare_lanes
+from shapes.layout.reorder import plain
 from shapes.movement import rules
 from shapes.movement.strided import piece_spans, sliced
 from shapes.plan import Draft
@@ -18,6 +21,15 @@ def plan_cast(draft: Draft, x: View, *, dtype: str) -> None:
     out, draft.formula = draft.result(x.shape, dtype, blocked=x.blocked), X
     if draft.needs_kernel and (walk := emit_copy(draft, x.storage(), out.storage())):
         draft.choose(f"elementwise.{walk.kernel}", walk.reason)
+
+
+def plan_bit_cast(draft: Draft, x: View, *, dtype: str) -> None:
+    if ITEM_BYTES[dtype] != x.item_bytes:
+        raise TypeError(f"{draft.op}: {x.dtype} and {dtype} differ in width.")
+    out = draft.result(x.shape, dtype)
+    if draft.needs_kernel:
+        emit_copy(draft, replace(plain(draft, x), dtype=dtype), out)
+        draft.choose("copy", "the bits are kept, under another type")
 
 
 def _emit_channels(draft: Draft, source: View, first: int, destination: View, place: int, count: int) -> None:

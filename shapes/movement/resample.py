@@ -5,7 +5,6 @@ from math import floor, inf, prod
 
 from shapes import dtypes, options
 from shapes.axes import Split
-from shapes.conv.wide import floating
 from shapes.elementwise.map import contiguous, emit_copy, written
 from shapes.errors import ShapeError
 from shapes.integers import ceil_div, larger
@@ -183,7 +182,7 @@ def plan_interpolate(
         raise ShapeError(f"{op}: an image of {old} cannot be resized to {new}: no size may be below 1.")
     draft.normalise(layout=layout, align_corners=aligns or None)
     x = x if x.rank == len(layout) else plain(draft, x)
-    dtype = x.dtype if kind < LINEAR else floating(x.dtype)
+    dtype = x.dtype if kind < LINEAR else dtypes.holding_float(x.dtype)
     out = draft.result(x.shape[:first] + new + x.shape[first + axes :], dtype, blocked=x.blocked)
     if not draft.needs_kernel:
         return

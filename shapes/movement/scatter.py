@@ -5,7 +5,7 @@ from math import prod
 
 from shapes import dtypes
 from shapes.axes import Split
-from shapes.elementwise.map import contiguous, emit_zeros, written
+from shapes.elementwise.map import contiguous, emit_copy, emit_zeros, written
 from shapes.integers import even_chunk, larger
 from shapes.movement.gather import index_fault
 from shapes.operands import Input, Operands, Result
@@ -39,6 +39,7 @@ class ScatterJob:
     size: int
     inner: Split
     most_taps: int
+    clears: bool
 
 
 def emit_scatter(
@@ -51,7 +52,10 @@ def emit_scatter(
     counts: View | None = None,
     weights: View | None = None,
     fault: Fault | None = None,
+    base: View | None = None,
+    reduction: str = "add",
 ) -> None:
+    """Each slice is joined to what is there by the `reduction`. At first that is `base`, or zeros."""
     sums, costs, taps = dtypes.working(out.dtype), draft.target.costs, weights.shape[1] if weights else 1
     outer, size, inner = prod(out.shape[:axis]), out.shape[axis], prod(out.shape[axis + 1 :])
     columns = Split(
@@ -60,9 +64,11 @@ def emit_scatter(
     rows = Split(outer, even_chunk(outer, _TASK_ELEMENTS // ((indices.size + size) * inner)))
     x, indices = contiguous(draft, x, sums), contiguous(draft, indices, "int64")
     with written(draft, out, directly=out.is_contiguous and out.dtype == sums, dtype=sums) as destination:
+        if base:
+            emit_copy(draft, base, destination)
         draft.run(
-            spec("movement.scatter", sums),
-            ScatterJob(rows, indices.size, size, columns, taps),
+            spec("movement.scatter", sums, reduction),
+            ScatterJob(rows, indices.size, size, columns, taps, clears=not base),
             ScatterOperands(x, indices, counts, weights, destination),
             tasks=rows.parts * columns.parts,
             cycles=(x.size * taps + out.size) * costs.gathered_element
@@ -83,3 +89,12 @@ def plan_scatter_add(
         return draft.choose("zeros", "there are no indices")
     emit_scatter(draft, x, indices, axis, out, fault=index_fault(label))
     draft.choose("scatter", "each index adds a run of elements, in order")
+
+
+def plan_scatter(draft: Draft, base: View, indices: View, x: View, *, reduction: str, label: str) -> None:
+    """`base`, with the rows of x joined to those that the vector of indices names."""
+    assert x.shape == indices.shape + base.shape[1:]
+    out = draft.result(base.shape, base.dtype)
+    if draft.needs_kernel:
+        emit_scatter(draft, x, indices, 0, out, fault=index_fault(label), base=base, reduction=reduction)
+        draft.choose("scatter", "each index updates a run of elements, in order")

@@ -1,4 +1,4 @@
-"""Running sums, added in NumPy's order."""
+"""Running sums and products, in NumPy's order."""
 
 from dataclasses import dataclass
 from math import prod
@@ -25,7 +25,7 @@ class CumulativeJob:
     columns: Split
 
 
-def plan_cumsum(draft: Draft, x: View, *, axis: object) -> None:
+def plan_cumsum(draft: Draft, x: View, *, axis: object, multiplies: bool = False) -> None:
     """In the type of x."""
     axis = options.axis_index(draft.op, axis, x.shape)
     draft.normalise(axis=axis)
@@ -44,5 +44,5 @@ def plan_cumsum(draft: Draft, x: View, *, axis: object) -> None:
     cycles = out.size * (costs.copied_element if columns > 1 else costs.dependent_addition)
     with written(draft, out, directly=out.is_contiguous) as destination:
         tasks, operands = job.outer.parts * job.columns.parts, CopyOperands(x, destination)
-        draft.run(spec("reduce.cumulative", x.dtype), job, operands, tasks=tasks, cycles=cycles)
+        draft.run(spec("reduce.cumulative", x.dtype, multiplies), job, operands, tasks=tasks, cycles=cycles)
     draft.choose("reduce.cumulative", "each line is added to the one before it")

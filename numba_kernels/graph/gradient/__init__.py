@@ -25,9 +25,20 @@ def _watched_argument(op: str, position: int, leaf: Any) -> Traced | None:
     return own
 
 
-def _differentiate(
+def _loss_of(op: str, returned: Any, has_aux: bool) -> Traced:
+    if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+        raise TypeError(f"{op}: with has_aux, the function must return a pair: the loss, and anything else.")
+    if isinstance(loss := returned[0] if has_aux else returned, tuple | list | dict | None):
+        raise TypeError(f"{op}: the loss must be a 0-D float, not a {type(loss).__name__}.")
+    loss = lifted(op, loss)
+    if loss.shape or not is_float(loss):
+        raise TypeError(f"{op}: the loss must be a 0-D float, not {loss.dtype} of shape {loss.shape}.")
+    return loss
+
+
+def _value_and_gradients(
     op: str, function: Callable[..., Any], argnums: Any, has_aux: bool, /, *args: Any, **kwargs: Any
-) -> Any:
+) -> tuple[Any, Any]:
     given, positions = list(args), options.integers(op, "argnums", argnums)
     if not all(-len(args) <= position < len(args) for position in positions):
         raise TypeError(f"{op}: argnums is {argnums}, but the call has {len(args)} arguments by position.")
@@ -39,39 +50,30 @@ def _differentiate(
     sources = [array.value for array in arrays]
     with current_tracer().taping() as tape:
         returned = function(*given, **kwargs)
-        if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
-            raise TypeError(
-                f"{op}: with has_aux, the function must return a pair: the loss, and anything else."
-            )
-        loss = returned[0] if has_aux else returned
-        if (
-            isinstance(loss, tuple | list | dict | None)
-            or (loss := lifted(op, loss)).shape
-            or not is_float(loss)
-        ):
-            found = (
-                f"{loss.dtype} of shape {loss.shape}" if type(loss) is Traced else f"a {type(loss).__name__}"
-            )
-            raise TypeError(f"{op}: the loss must be a 0-D float, not {found}.")
-        result = current_tracer().value_of(op, loss)
-    found_all = pulled_back(tape, sources, result, lifted(op, 1.0, loss.dtype))
-    for gradient, array in zip(found_all, arrays, strict=True):
+        result = current_tracer().value_of(op, _loss_of(op, returned, has_aux))
+    gradients = pulled_back(tape, sources, result, lifted(op, 1.0, result.dtype))
+    for gradient, array in zip(gradients, arrays, strict=True):
         gradient.blocked = array.blocked
-    each = iter(found_all)
-    gradients = rebuilt(nest, (leaf if leaf is None else next(each) for leaf in leaves))
-    if op == "value_and_grad":
-        return returned, gradients
+    each = iter(gradients)
+    return returned, rebuilt(nest, (leaf if leaf is None else next(each) for leaf in leaves))
+
+
+def _gradients(
+    op: str, function: Callable[..., Any], argnums: Any, has_aux: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    returned, gradients = _value_and_gradients(op, function, argnums, has_aux, *args, **kwargs)
     return (gradients, returned[1]) if has_aux else gradients
 
 
-def _compiled(op: str, function: Callable[..., Any], argnums: Any, has_aux: Any) -> Compiled[Any]:
-    if not callable(function):
-        raise TypeError(f"{op}: fn must be a function, not {type(function).__name__}.")
+def _compiled(op: str, form: Callable[..., Any], fn: Any, argnums: Any, has_aux: Any) -> Compiled[Any]:
+    if not callable(fn):
+        raise TypeError(f"{op}: fn must be a function, not {type(fn).__name__}.")
     positions = options.integers(op, "argnums", argnums)
     argnums = positions if options.is_sequence(argnums) else positions[0]
-    return Compiled(
-        partial(_differentiate, op, function, argnums, options.flag(op, "has_aux", has_aux)), "float32"
-    )
+    whole: Any = partial(form, op, fn, argnums, options.flag(op, "has_aux", has_aux))
+    whole.__name__ = f"{op}({getattr(fn, '__name__', type(fn).__name__)})"
+    whole.__doc__ = f"The compiled {whole.__name__}."
+    return Compiled(whole, "float32")
 
 
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Compiled[Any]:
@@ -80,11 +82,11 @@ def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool
     It is by the argument at `argnums`, or by each of several, and has that argument's nesting, shapes and
     types. With `has_aux`, `fn` returns (loss, extra), and this gives (gradient, extra).
     """
-    return _compiled("grad", fn, argnums, has_aux)
+    return _compiled("grad", _gradients, fn, argnums, has_aux)
 
 
 def value_and_grad(
     fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Compiled[Any]:
     """As `grad`, but the function gives a pair: all that `fn` returns, and the gradient."""
-    return _compiled("value_and_grad", fn, argnums, has_aux)
+    return _compiled("value_and_grad", _value_and_gradients, fn, argnums, has_aux)

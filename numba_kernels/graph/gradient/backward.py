@@ -21,7 +21,8 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
 """By an operator's name in its table, or by a move's."""
 NO_RULE = {
-    **dict.fromkeys(("argmax", "argmin"), "it gives integers"),
+    **dict.fromkeys(("argmax", "argmin", "order", "suppress"), "it gives integers"),
+    **dict.fromkeys(("scatter", "bit_cast", "cumprod", "recurrent"), "only a model's file can ask for it"),
     "ramp": "it has no operand",
     **dict.fromkeys(
         ("Linear", "to_blocked", "from_blocked"), "a trace holds a product or a move in its place"

@@ -35,8 +35,9 @@ def _of_mean(g: Any, y: Any, x: Any, *, axis: Shape, keepdims: bool) -> Any:
 @differentiates("max", "min")
 def _of_extreme(g: Any, y: Any, x: Any, *, axis: Shape, keepdims: bool) -> Any:
     """Ties share it."""
-    ties = (x == _kept(y, x, axis)).astype(working(g.value.type_name))
-    return _kept(g, x, axis) / ties.sum(axis, keepdims=True) * ties
+    ties = x == _kept(y, x, axis)
+    count = ties.astype(working(g.value.type_name)).sum(axis, keepdims=True)
+    return np.where(ties, _kept(g, x, axis) / count, np.where(count == 0, np.nan, 0).astype(count.dtype))
 
 
 @differentiates("prod")

@@ -9,21 +9,27 @@ from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import either, repeat, when
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.runs import zero_run
-from numba_kernels.simd.vector import Vector, fma
+from numba_kernels.simd.vector import Vector, fma, maximum, minimum
 from shapes.movement.scatter import ScatterJob, ScatterOperands
 
 _LANES = 16
+_JOINS = {"none": lambda old, new: new, "mul": Vector.__mul__, "max": maximum, "min": minimum}
 _wholes, _reals = cast_to("int64"), cast_to("float64")
 
 
-def build(dtype: str) -> Routine:
+def build(dtype: str, reduction: str) -> Routine:
     typed = cast_to(dtype)
 
     @codegen
     def add_run(x: Pointer, weight: Vector, out: Pointer, length: Vector) -> None:
         def add(first: Vector | int, lanes: int, count: Vector | None = None) -> None:
             value, total = ((own + first).load(lanes, count) for own in (x, out))
-            (out + first).store(fma(value, convert(weight, dtype), total), count)
+            joined = (
+                fma(value, convert(weight, dtype), total)
+                if reduction == "add"
+                else _JOINS[reduction](total, value)
+            )
+            (out + first).store(joined, count)
 
         with either(length.equals(1)) as (singly, in_vectors):
             with singly:
@@ -45,7 +51,7 @@ def build(dtype: str) -> Routine:
             for outer in range(start, start + part_size(job.outer, task // parts)):
                 x = typed(operands.x) + (outer * job.indices * inner + first)
                 out = typed(operands.out) + (outer * size * inner + first)
-                for row in range(1 if parts == 1 else size):
+                for row in range((1 if parts == 1 else size) * job.clears):
                     zero_run(out + row * inner, size * inner if parts == 1 else length)
                 for i in range(job.indices):
                     given = _wholes(operands.indices)[i]

@@ -1,4 +1,4 @@
-"""Running sums along the middle axis of (outer, length, columns)."""
+"""Running sums or products along the middle axis of (outer, length, columns)."""
 
 from numba_kernels.kernels.cursor import part_count, part_size
 from numba_kernels.kernels.launch.share import Tasks
@@ -15,17 +15,18 @@ from shapes.reduce.cumulative import CumulativeJob
 from shapes.target import BLOCK
 
 
-def build(dtype: str) -> Routine:
+def build(dtype: str, multiplies: bool) -> Routine:
     typed = cast_to(dtype)
 
-    def added(a: Vector, b: Vector) -> Vector:
-        return convert(convert(a, working(dtype)) + convert(b, working(dtype)), dtype)
+    def joined(a: Vector, b: Vector) -> Vector:
+        a, b = convert(a, working(dtype)), convert(b, working(dtype))
+        return convert(a * b if multiplies else a + b, dtype)
 
     @codegen
     def accumulate(x: Pointer, out: Pointer, length: Vector, stride: Vector, columns: Vector) -> None:
         def add_part(at: Vector, count: Vector | None) -> None:
             (out + at).store(
-                added((out + (at - stride)).load(BLOCK, count), (x + at).load(BLOCK, count)), count
+                joined((out + (at - stride)).load(BLOCK, count), (x + at).load(BLOCK, count)), count
             )
 
         copy_run(x, out, columns)
@@ -33,7 +34,7 @@ def build(dtype: str) -> Routine:
             with one_column:
                 total = Variable(x[0])
                 for i in repeat(length - 1):
-                    out[i + 1] = total.value = added(total.value, x[i + 1])
+                    out[i + 1] = total.value = joined(total.value, x[i + 1])
             with several:
                 for i in repeat(length - 1):
                     for vector in repeat(columns // BLOCK):

@@ -1,5 +1,35 @@
 """One small function for each ONNX operator. They call the operator table, and hold no kernel."""
 
-from numba_kernels.onnx.converters import arithmetic, constants, layers, movement, reductions, resize
+from numba_kernels.onnx.converters import (
+    arithmetic,
+    constants,
+    control,
+    detection,
+    fused,
+    indexing,
+    layers,
+    movement,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    signal,
+)
 
-__all__ = ["arithmetic", "constants", "layers", "movement", "reductions", "resize"]
+__all__ = [
+    "arithmetic",
+    "constants",
+    "control",
+    "detection",
+    "fused",
+    "indexing",
+    "layers",
+    "movement",
+    "random",
+    "recurrent",
+    "reductions",
+    "resize",
+    "sampling",
+    "signal",
+]

@@ -7,8 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import ELEMENT_TYPES, Tensor, cast, elementwise, is_known, like
+from numba_kernels.onnx.values import ELEMENT_TYPES, Tensor, apply, cast, elementwise, is_known, like
 from numba_kernels.ops import activations
+from numba_kernels.ops.intake import TYPE_NAMES
 from shapes.elementwise.primitives import PRIMITIVES
 
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
@@ -42,6 +43,26 @@ converts("Relu")(partial(_unary, "relu"))
 
 def _is_whole(x: Tensor) -> bool:
     return x.dtype.kind in "iu"
+
+
+converts("Mean")(lambda *parts: _variadic("add", *parts) / len(parts))
+converts("BitwiseNot")(lambda x, /: ~x)
+converts("Softplus")(lambda x, /: elementwise("logaddexp", x, like(x, 0)))
+
+
+@converts("BitShift")
+def bit_shift(x: Tensor, count: Tensor, /, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
+    return elementwise(f"{direction.lower()}_shift", x, count)
+
+
+@converts("IsInf")
+def is_inf(x: Tensor, /, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    return (x == np.inf) & bool(detect_positive) | (x == -np.inf) & bool(detect_negative)
+
+
+@converts("BitCast", result_type=lambda to: ELEMENT_TYPES[to])
+def bit_cast(x: Tensor, /, *, to: int, input_types: list[np.dtype]) -> Tensor:
+    return apply("bit_cast", cast(x, input_types[0]), dtype=TYPE_NAMES[ELEMENT_TYPES[to]])
 
 
 @converts("Div")

@@ -8,7 +8,16 @@ import numpy as np
 from numba_kernels.graph.tracer import current_tracer
 from numba_kernels.onnx.registry import converts
 from numba_kernels.onnx.sizes import items_of, tensor_of
-from numba_kernels.onnx.values import Tensor, integers, traced_if_large, widened
+from numba_kernels.onnx.values import (
+    ELEMENT_TYPES,
+    Tensor,
+    along,
+    cast,
+    integers,
+    named_type,
+    traced_if_large,
+    widened,
+)
 from numba_kernels.ops import movement
 from numba_kernels.ops.intake import TYPE_NAMES
 from shapes.axes import Span
@@ -76,3 +85,11 @@ def shape(x: Tensor, /, *, start: int = 0, end: int | None = None) -> Tensor:
 @converts("Size", reads=())
 def size(x: Tensor, /) -> Tensor:
     return tensor_of([math.prod(x.shape)], (), np.int64)
+
+
+@converts("EyeLike", reads=(), result_type=named_type)
+def eye_like(x: Tensor, /, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    rows, columns = x.shape
+    return cast(
+        along(rows, 0, 2) + k == along(columns, 1, 2), x.dtype if dtype is None else ELEMENT_TYPES[dtype]
+    )

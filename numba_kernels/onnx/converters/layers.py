@@ -3,8 +3,19 @@
 from math import prod
 from typing import Any, Literal
 
+import numpy as np
+
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, apply, elementwise, is_known, like, traced_if_large
+from numba_kernels.onnx.values import (
+    Tensor,
+    apply,
+    cast,
+    elementwise,
+    is_known,
+    like,
+    positions,
+    traced_if_large,
+)
 from numba_kernels.ops import convolution, matmul
 from numba_kernels.ops.explain import explain
 from shapes import ShapeError
@@ -112,7 +123,7 @@ def _pool(op: str, x: Tensor, kernel: Any, window: dict[str, Any], **options: An
     return apply(f"{op}{len(kernel)}d", x, kernel_size=tuple(kernel), **window, **options)
 
 
-@converts("MaxPool")
+@converts("MaxPool", outputs=2)
 def max_pool(
     x: Tensor,
     /,
@@ -124,10 +135,47 @@ def max_pool(
     pads: Any = None,
     storage_order: Flag = 0,
     strides: Any = None,
-) -> Tensor:
-    """`storage_order` concerns only the second output, which is refused."""
+    outputs: int,
+) -> Any:
     window = _window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
-    return _pool("max_pool", x, kernel_shape, window, ceil_mode=ceil_mode and auto_pad == "NOTSET")
+    window["ceil_mode"] = ceil_mode and auto_pad == "NOTSET"
+    peaks = _pool("max_pool", x, kernel_shape, window)
+    if outputs == 1:
+        return peaks
+    order = (0, 1, *range(x.ndim - 1, 1, -1)) if storage_order else range(x.ndim)
+    places = positions(prod(x.shape), "float64").reshape([x.shape[axis] for axis in order]).transpose(order)
+    window |= {"pooling": "max", "axes": x.ndim - 2, "layout": LAYOUTS[x.ndim - 2][0], "any_padding": True}
+    return peaks, cast(
+        apply("pool_grad", x, places, picks=True, kernel_size=kernel_shape, **window), np.int64
+    )
+
+
+@converts("LpPool")
+def lp_pool(
+    x: Tensor,
+    /,
+    *,
+    kernel_shape: Any,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    dilations: Any = None,
+    p: int = 2,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    window = _window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
+    # What `ceil_mode` overhangs becomes padding, so that every window has the same divisor.
+    windows = make_windows(
+        "LpPool",
+        x.shape[2:],
+        tuple(kernel_shape),
+        **window,
+        ceil_mode=bool(ceil_mode) and auto_pad == "NOTSET",
+    )
+    window["padding"] = tuple((w.before, max(w.reach(w.outputs) - w.before - w.size, 0)) for w in windows)
+    return (
+        _pool("avg_pool", abs(x) ** p, kernel_shape, window, count_include_pad=True) * prod(kernel_shape)
+    ) ** (1 / p)
 
 
 @converts("AveragePool")
@@ -175,3 +223,25 @@ def gemm(
         c = elementwise("multiply", c, like(c, beta)) if beta else None
     flags: dict[str, Any] = {"transpose_a": bool(transA), "transpose_b": bool(transB)}
     return matmul.matmul(_unless_product_is_absurd(a, b, **flags), b, alpha=alpha, bias=c, **flags)
+
+
+@converts("Einsum")
+def einsum(*operands: Tensor, equation: str) -> Tensor:
+    return np.einsum(equation, *operands)
+
+
+@converts("Det")
+def determinant(x: Tensor, /) -> Tensor:
+    """By elimination, with the largest pivot of each column."""
+    total = like(x, 1)
+    for size in range(fixed(x.shape[-1]), 0, -1):
+        rows, best = (
+            positions(size, "int64")[:, None],
+            apply("argmax", abs(x[..., :1]), axis=-2, keepdims=True),
+        )
+        pivot = np.take_along_axis(x, best, -2)
+        x = np.where(rows == best, x[..., :1, :], x)[..., 1:, :]
+        first = pivot[..., :1]
+        total = total * np.where(best == 0, first, -first)[..., 0, 0]
+        x = x[..., 1:] - x[..., :1] / np.where(first == 0, 1, first) * pivot[..., 1:]
+    return total

@@ -43,31 +43,6 @@ def identity(x: Tensor, /) -> Tensor:
     return x
 
 
-def _trains(x: Tensor = None, rate: Tensor = None, training: Tensor = None) -> str:
-    return "training_mode=True" if np.any(training) and (rate is None or np.any(rate)) else ""
-
-
-@converts("Dropout", since=10, outputs=2, fixed=(1, 2), refuses=_trains)
-def dropout(
-    x: Tensor,
-    rate: Tensor = None,
-    training: Tensor = None,
-    /,
-    *,
-    ratio: float = 0.5,
-    seed: int = 0,
-    outputs: int,
-) -> Any:
-    if _trains(x, rate, training):
-        raise NotImplementedError("training_mode is true, but only inference is supported.")
-    return [x, filled(np.array(True), x.shape)] if outputs > 1 else x
-
-
-@converts("Dropout", outputs=2)
-def dropout_with_float_mask(x: Tensor, /, *, ratio: float = 0.5, outputs: int) -> Any:
-    return [x, filled(like(x, 1), x.shape)] if outputs > 1 else x
-
-
 @converts("Reshape", fixed=(1,))
 def reshape(x: Tensor, shape: Tensor, /, *, allowzero: Literal[0, 1] = 0) -> Tensor:
     if not allowzero and 0 in integers(shape)[x.ndim :]:
@@ -228,3 +203,31 @@ def pad(
 @converts("Pad")
 def pad_by_attributes(x: Tensor, /, *, pads: Any, value: float = 0.0, mode: Mode = "constant") -> Tensor:
     return pad(x, pads, like(x, value), mode=mode)
+
+
+def _shuffled(x: Tensor, split: list[int], order: tuple[int, ...], shape: list[int]) -> Tensor:
+    return movement.reshape(movement.transpose(movement.reshape(x, split), order), shape)
+
+
+@converts("DepthToSpace")
+def depth_to_space(x: Tensor, /, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    (images, channels, height, width), block = x.shape, [blocksize] * 2
+    own = channels // blocksize**2
+    depth, order = (
+        ([*block, own], (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ([own, *block], (0, 1, 4, 2, 5, 3))
+    )
+    return _shuffled(
+        x, [images, *depth, height, width], order, [images, own, height * blocksize, width * blocksize]
+    )
+
+
+@converts("SpaceToDepth")
+def space_to_depth(x: Tensor, /, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    (images, channels), height, width = x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return _shuffled(
+        x,
+        [images, channels, height, blocksize, width, blocksize],
+        order,
+        [images, channels * blocksize**2, height, width],
+    )

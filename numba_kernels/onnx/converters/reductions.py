@@ -1,5 +1,6 @@
 """Reductions and normalisations."""
 
+from collections.abc import Callable
 from functools import partial
 from math import prod
 from typing import Any, Literal
@@ -9,7 +10,7 @@ import numpy as np
 from numba_kernels.onnx.converters.constants import filled
 from numba_kernels.onnx.converters.movement import distinct_axes, flatten
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, apply, cast, elementwise, integers, like
+from numba_kernels.onnx.values import Tensor, along, apply, cast, elementwise, integers, like
 from numba_kernels.ops import movement, reductions
 from numba_kernels.ops.intake import TYPE_NAMES
 from shapes import dtypes
@@ -42,6 +43,93 @@ def _reduce(
     return cast(apply(op, x, axis=reduced, keepdims=bool(keepdims)), x.dtype)
 
 
+def _reduce_by(
+    formula: Callable[..., Tensor],
+    x: Tensor,
+    axes_input: Tensor = None,
+    /,
+    *,
+    axes: Any = None,
+    keepdims: Flag = 1,
+    noop_with_empty_axes: Flag = 0,
+) -> Tensor:
+    """The formula is given x, and a function that reduces with the axes kept."""
+    chosen = integers(axes if axes_input is None else axes_input)
+    reduced = distinct_axes("Reduce", chosen or list(range(x.ndim * (not noop_with_empty_axes))), x)
+    kept = formula(x, lambda op, own: _reduce(op, own, axes=reduced, noop_with_empty_axes=1))
+    return cast(kept if keepdims else movement.squeeze(kept, reduced), x.dtype)
+
+
+def _log_sum_exp(x: Tensor, over: Callable[..., Tensor]) -> Tensor:
+    peak = over("max", x := cast(x, np.float64) if x.dtype.kind != "f" else x)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    return elementwise("log", over("sum", elementwise("exp", x - peak))) + peak
+
+
+_FORMULAS: dict[str, Callable[..., Tensor]] = {
+    "L1": lambda x, over: over("sum", abs(x)),
+    "L2": lambda x, over: np.sqrt(over("sum", x * x)),
+    "SumSquare": lambda x, over: over("sum", x * x),
+    "LogSum": lambda x, over: elementwise("log", over("sum", x)),
+    "LogSumExp": _log_sum_exp,
+}
+for _name, _formula in _FORMULAS.items():
+    converts(f"Reduce{_name}", fixed=(1,))(partial(_reduce_by, _formula))
+
+
+def _accumulate(op: str, x: Tensor, axis: Tensor, /, *, exclusive: Flag = 0, reverse: Flag = 0) -> Tensor:
+    (given,) = integers(axis)
+    before = (slice(None),) * (own := axis_index(op, given, x.shape))
+    x = x[(*before, slice(None, None, -1))] if reverse else x
+    if exclusive and x.shape[own]:
+        pads = tuple((int(i == own), 0) for i in range(x.ndim))
+        x = apply("pad", x[(*before, slice(-1))], like(x, op == "cumprod"), pads=pads)
+    totals = apply(op, x, axis=own)
+    return totals[(*before, slice(None, None, -1))] if reverse else totals
+
+
+converts("CumSum", fixed=(1,))(partial(_accumulate, "cumsum"))
+converts("CumProd", fixed=(1,))(partial(_accumulate, "cumprod"))
+
+
+@converts("Hardmax", since=13)
+def hardmax(x: Tensor, /, *, axis: int = -1) -> Tensor:
+    axis = axis_index("Hardmax", axis, x.shape)
+    return cast(apply("argmax", x, axis=axis, keepdims=True) == along(x.shape[axis], axis, x.ndim), x.dtype)
+
+
+@converts("Hardmax")
+def hardmax_of_flattened(x: Tensor, /, *, axis: int = 1) -> Tensor:
+    return movement.reshape(hardmax(flatten(x, axis=axis)), x.shape)
+
+
+@converts("GlobalLpPool")
+def global_lp_pool(x: Tensor, /, *, p: int = 2) -> Tensor:
+    return _pool_globally("sum", abs(x) ** p) ** (1 / p)
+
+
+@converts("LpNormalization")
+def lp_normalization(x: Tensor, /, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
+    norm = _reduce_by(_FORMULAS[f"L{p}"], x, axes=[axis])
+    return x / np.where(norm == 0, 1, norm)
+
+
+@converts("InstanceNormalization")
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, /, *, epsilon: float = 1e-5) -> Tensor:
+    scale, bias = (movement.reshape(own, (-1, *[1] * (x.ndim - 2))) for own in (scale, bias))
+    return reductions.layer_norm(x, axis=2, eps=epsilon) * scale + bias
+
+
+@converts("LRN")
+def local_response(
+    x: Tensor, /, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    squares = movement.reshape(x * x, (x.shape[0], 1, x.shape[1], prod(x.shape[2:])))
+    window = {"kernel_size": (size, 1), "stride": 1, "padding": (((size - 1) // 2, size // 2), (0, 0))}
+    means = apply("avg_pool2d", squares, **window, count_include_pad=True)
+    return x * (movement.reshape(means, x.shape) * alpha + bias) ** -beta
+
+
 def _pool_globally(op: str, x: Tensor, /) -> Tensor:
     return apply(op, x, axis=tuple(range(2, x.ndim)), keepdims=True)
 
@@ -62,7 +150,7 @@ def _softmax_of_flattened(op: str, x: Tensor, /, *, axis: int = 1) -> Tensor:
     return movement.reshape(apply(op, flatten(x, axis=axis), axis=-1), x.shape)
 
 
-for _op in ("sum", "mean", "max", "min"):
+for _op in ("sum", "mean", "max", "min", "prod"):
     converts(f"Reduce{_op.title()}", fixed=(1,))(partial(_reduce, _op))
 for _op in ("max", "min"):
     converts(f"Arg{_op.title()}")(partial(_position_of, _op))

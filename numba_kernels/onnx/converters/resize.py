@@ -1,4 +1,4 @@
-"""Resize, one axis at a time: nearest is one gather, and linear a blend of two."""
+"""Resize, one axis at a time: by our kernel where it has the rule, and else by gathers."""
 
 import math
 from collections.abc import Callable
@@ -11,18 +11,22 @@ from numba_kernels.onnx.registry import converts
 from numba_kernels.onnx.sizes import in_type
 from numba_kernels.onnx.values import (
     Tensor,
+    apply,
     cast,
     check_table_length,
     elementwise,
     integers,
     is_known,
+    like,
     positions,
 )
 from shapes.broadcast import read_shape
+from shapes.dtypes import integer_range
 from shapes.errors import check_size
 from shapes.options import axis_indices
+from shapes.symbolic.size import varies
 
-Mode = Literal["nearest", "linear"]
+Mode = Literal["nearest", "linear", "cubic"]
 Coordinates = Literal[
     "half_pixel",
     "half_pixel_symmetric",
@@ -30,6 +34,7 @@ Coordinates = Literal[
     "align_corners",
     "asymmetric",
     "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
 ]
 # As in onnxruntime, a position that float32 puts this near to a tie is one: 4.5 / 0.3 is meant to be 15.
 _NEAR_TIE = 1e-6
@@ -66,8 +71,62 @@ def _sources(coordinates: str, size: int, new_size: int, scale: Any) -> Tensor:
         shift = size / 2 * (1 - new_size / _scaled(size, scale)) if is_symmetric else 0
         sources = shift + (outputs + 0.5) / scale - 0.5
     # In float64, a position that should be whole, or a tie, must not fall either way by rounding.
-    sources = np.floor(cast(sources, np.float64) * 1e9 + 0.5) / 1e9
-    return np.clip(sources, 0, size - 1)
+    return np.floor(cast(sources, np.float64) * 1e9 + 0.5) / 1e9
+
+
+def _cropped_sources(start: Tensor, end: Tensor, size: int, new_size: int) -> Tensor:
+    shares = positions(new_size, "float64") / (new_size - 1) if new_size > 1 else np.full(1, 0.5)
+    return (start + shares * (end - start)) * (size - 1)
+
+
+def cubic_weight(distance: Tensor, slope: float) -> Tensor:
+    near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+    return np.where(
+        distance <= 1,
+        near,
+        np.where(distance < 2, (((distance - 5) * distance + 8) * distance - 4) * slope, 0),
+    )
+
+
+def _filtered(
+    x: Tensor, axis: int, sources: Tensor, stretch: Any, slope: float | None, excludes_outside: int
+) -> Tensor:
+    """By a cubic of that slope, or else a tent, made `stretch` times as wide."""
+    size, reach = x.shape[axis], math.ceil((1 if slope is None else 2) * stretch)
+    check_table_length(sources.shape[0] * 2 * reach)
+    pixels = np.floor(sources)[:, None] + (positions(2 * reach, "float64") + (1 - reach))
+    distances = abs(pixels - sources[:, None]) / stretch
+    weights = np.maximum(1 - distances, 0) if slope is None else cubic_weight(distances, slope)
+    weights = weights * ((pixels >= 0) & (pixels < size)) if excludes_outside else weights
+    weights = cast(weights / weights.sum(1, keepdims=True), x.dtype)[(..., *[None] * (x.ndim - 1 - axis))]
+    return (gather(x, cast(np.clip(pixels, 0, size - 1), np.int64), axis=axis) * weights).sum(axis + 1)
+
+
+def _by_kernel(
+    x: Tensor, shape: Any, targets: dict[int, Any], mode: str, coordinates: str, rounding: str
+) -> Tensor:
+    """None unless `interpolate`, which keeps a value blocked, has just this rule."""
+    if not (
+        3 <= x.ndim <= 5 and x.dtype.kind == "f" and x.shape[:2] == shape[:2] and 0 not in x.shape + shape
+    ):
+        return None
+    scales = [targets.get(axis, (0, 1))[1] for axis in range(x.ndim)]
+    if mode == "nearest" or coordinates != "align_corners":
+        is_whole = all(
+            not varies(scale) and scale % 1 == 0 and new == old * int(scale)
+            for scale, old, new in zip(scales, x.shape, shape, strict=True)
+        )
+        wanted = (
+            (coordinates, rounding) == ("asymmetric", "floor")
+            if mode == "nearest"
+            else coordinates in ("half_pixel", "pytorch_half_pixel") and 1 not in shape[2:]
+        )
+        if not (is_whole and wanted):
+            return None
+    mode = mode if mode == "nearest" else ("linear", "bilinear", "trilinear")[x.ndim - 3]
+    return apply(
+        "interpolate", x, size=shape[2:], mode=mode, align_corners=coordinates == "align_corners" or None
+    )
 
 
 def _blend(x: Tensor, axis: int, sources: Tensor) -> Tensor:
@@ -108,7 +167,7 @@ def resize(
     sizes: Tensor = None,
     /,
     *,
-    antialias: Literal[0] = 0,
+    antialias: Literal[0, 1] = 0,
     axes: Any = None,
     coordinate_transformation_mode: Coordinates = "half_pixel",
     cubic_coeff_a: float = -0.75,
@@ -118,7 +177,7 @@ def resize(
     mode: Mode = "nearest",
     nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
 ) -> Tensor:
-    """`roi` and the unread attributes change only the modes that are refused."""
+    coordinates = coordinate_transformation_mode
     chosen = axis_indices("Resize", axes or list(range(x.ndim)), x.shape)
     targets = dict(
         zip(
@@ -130,20 +189,44 @@ def resize(
     shape = read_shape("Resize", [targets.get(axis, (size,))[0] for axis, size in enumerate(x.shape)])
     check_size("Resize", "the result", shape, 8)
     check_table_length(max((size for size, scale in targets.values() if scale != 1), default=0))
-    y = cast(x, np.float64) if mode == "linear" and x.dtype.kind in "biu" else x
+    if (
+        mode != "cubic"
+        and not antialias
+        and (y := _by_kernel(x, shape, targets, mode, coordinates, nearest_mode)) is not None
+    ):
+        return y
+    y, crops = (
+        cast(x, np.float64) if mode != "nearest" and x.dtype.kind in "biu" else x,
+        coordinates == "tf_crop_and_resize",
+    )
+    outside: Tensor = np.array(False)
     # The last axis goes element by element, so it goes first, while there is least of it to enlarge.
     for axis, (new_size, scale) in sorted(targets.items(), reverse=True):
-        if scale == 1:
+        if scale == 1 and not crops:
             continue
-        if new_size and not x.shape[axis]:
+        if not (size := x.shape[axis]) and new_size:
             raise ValueError(f"axis {axis} is empty, so it cannot be resized to {new_size}.")
-        sources = _sources(coordinate_transformation_mode, x.shape[axis], new_size, scale or 1.0)
-        if mode == "nearest":
-            sources = _ROUNDINGS[nearest_mode](sources)
+        if crops:
+            start, end = cast(roi, np.float64).reshape(2, -1)[:, chosen.index(axis)]
+            sources = _cropped_sources(start, end, size, new_size)
+            outside = outside | ((sources < 0) | (sources > size - 1))[(..., *[None] * (x.ndim - 1 - axis))]
+        else:
+            sources = _sources(coordinates, size, new_size, scale or 1.0)
+        stretch = 1 / (scale * 1.0) if antialias and mode != "nearest" and 0 < scale < 1 else 1
+        if mode == "cubic" or stretch != 1:
+            y = _filtered(
+                y, axis, sources, stretch, cubic_coeff_a if mode == "cubic" else None, exclude_outside
+            )
+            continue
+        sources = np.clip(sources, 0, size - 1)
+        sources = _ROUNDINGS[nearest_mode](sources) if mode == "nearest" else sources
         if np.any(sources % 1) if is_known(sources) else mode == "linear":
             y = _blend(y, axis, sources)
-        elif not (is_known(sources) and np.array_equal(sources, np.arange(x.shape[axis]))):
+        elif not (is_known(sources) and np.array_equal(sources, np.arange(size))):
             y = gather(y, cast(sources, np.int64), axis=axis)
+    y = np.where(outside, like(y, extrapolation_value), y) if crops else y
+    if mode == "cubic" and x.dtype.kind in "iu":
+        y = np.clip(np.rint(y), *integer_range(x.dtype.name))
     return cast(y, x.dtype)
 
 
