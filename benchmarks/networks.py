@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,17 @@ from benchmarks.runtimes import Feed, Forms
 from benchmarks.timing import sample, settled
 
 TOKENS = 128
-TOLERANCE = 2e-4
 Loaders = dict[str, Callable[[Path, Feed, int], Forms]]
 PEERS: Loaders = {"onnxruntime": runtimes.onnxruntime_model, "openvino": runtimes.openvino_model}
 
 
 def main() -> None:
-    options = parse_options()
+    options, speeds = parse_options(), []
     print(f"{in_own_process(host_cpu)}, threads: {options.threads}")
     for path in options.models:
-        feed = in_own_process(random_feed, path, options.batch)
-        compare(path.name, path, feed, {"nk": runtimes.our_model, **PEERS}, options)
+        saved = path.with_suffix(".npz")
+        feed = dict(np.load(saved)) if saved.exists() else in_own_process(random_feed, path, options.batch)
+        speeds.append(compare(path.name, path, feed, {"nk": runtimes.our_model, **PEERS}, options))
     if path := options.resnet:
         feed = in_own_process(random_feed, path, options.batch)
         compare("compiled ResNet-50", path, feed, {"nk": runtimes.our_resnet, **PEERS}, options)
@@ -36,11 +36,14 @@ def main() -> None:
         feed = {"x": np.random.default_rng(0).standard_normal((64, 49, 96), np.float32)}
         loaders: Loaders = {"nk": runtimes.our_attention, "torch": runtimes.torch_attention}
         compare("compiled attention", Path(), feed, loaders, options)
+    if len(speeds) > 1:
+        print(f"\nagainst the faster peer: geomean {geometric_mean(speeds):.2f}x, worst {min(speeds):.2f}x")
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.networks", description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path, help="ONNX files")
+    parser.add_argument("models", nargs="*", type=Path, help="ONNX files; NAME.npz beside one has its inputs")
+    parser.add_argument("--tolerance", type=float, default=2e-4, help="of the largest result (default: 2e-4)")
     parser.add_argument("--attention", action="store_true", help="a compiled Swin block, against PyTorch")
     parser.add_argument("--resnet", type=Path, help="the notebook's ResNet-50; the peers run this export")
     parser.add_argument("--threads", type=int, default=2)
@@ -56,28 +59,41 @@ def in_own_process(function: Callable[..., object], *arguments: object) -> Any:
         return process.turn(function, *arguments)
 
 
-def compare(title: str, path: Path, feed: Feed, loaders: Loaders, options: argparse.Namespace) -> None:
-    names = [name for name in loaders if name == "nk" or find_spec(name)]
+def compare(title: str, path: Path, feed: Feed, loaders: Loaders, options: argparse.Namespace) -> float:
+    """Our speed against the faster peer. A peer that cannot run the file is named, and left out."""
+    processes, results = {}, {}
     with ExitStack() as stack:
-        processes = {
-            n: stack.enter_context(closing(Process(on_threads(options.threads, is_ours=n == "nk"))))
-            for n in names
-        }
-        results = {n: p.turn(_load, loaders[n], path, feed, options.threads) for n, p in processes.items()}
+        for name in (name for name in loaders if name == "nk" or find_spec(name)):
+            process = stack.enter_context(closing(Process(on_threads(options.threads, is_ours=name == "nk"))))
+            try:
+                results[name] = process.turn(_load, loaders[name], path, feed, options.threads)
+                processes[name] = process
+            except RuntimeError as error:
+                if name == "nk":
+                    raise
+                print(f"\n{name} cannot run {title}: {' '.join(str(error).split())[-160:]}")
         rounds = [
             {name: process.turn(_measure, options.seconds) for name, process in processes.items()}
             for _ in range(options.rounds)
         ]
         peaks = {name: process.turn(peak_bytes) for name, process in processes.items()}
-    print(f"\n{title:28}{'ms':>9}{'peak MiB':>10}{'speed':>8}{'by round':>10}{'error':>8}")
-    best = {name: min(times[name] for times in rounds) for name in names}
-    for name in names:
-        error = np.abs(results["nk"] - results[name]).max() / np.abs(results[name]).max()
-        by_round = median(times[name] / times["nk"] for times in rounds)
-        against = f"{best[name] / best['nk']:7.2f}x{by_round:9.2f}x{error:8.0e}" * (name != "nk")
-        print(f"  {name:26}{best[name] * 1e3:9.2f}{peaks[name] / 2**20:10.0f}{against}", flush=True)
-        if not error < TOLERANCE:
-            raise SystemExit("The results differ.")
+    print(f"\n{title:28}{'ms':>9}{'peak MiB':>10}{'speed':>8}{'error':>8}")
+    speeds, errors = {}, {}
+    for name in processes:
+        against = ""
+        if name != "nk":
+            speeds[name] = median(times[name] / times["nk"] for times in rounds)
+            errors[name] = _error(results["nk"], results[name])
+            against = f"{speeds[name]:7.2f}x{errors[name]:8.0e}"
+        time = median(times[name] for times in rounds)
+        print(f"  {name:26}{time * 1e3:9.3f}{peaks[name] / 2**20:10.0f}{against}", flush=True)
+    if errors and not min(errors.values()) < options.tolerance:
+        raise SystemExit("The results differ.")
+    return min(speeds.values(), default=1)
+
+
+def _error(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return np.abs(ours - theirs).max() / np.abs(theirs).max() if ours.shape == theirs.shape else np.inf
 
 
 # The rest runs in other processes.

@@ -20,14 +20,24 @@ def our_model(path: Path, feed: Feed, threads: int) -> Forms:
     return [lambda: model.run(None, feed)[0]]
 
 
+def _symbol_sizes(path: Path, feed: Feed) -> dict[str, int]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    ports = onnxruntime.InferenceSession(path, options).get_inputs()
+    pairs = {pair for port in ports for pair in zip(port.shape, feed[port.name].shape, strict=False)}
+    symbols = [symbol for symbol, _ in pairs]
+    return {symbol: size for symbol, size in pairs if isinstance(symbol, str) and symbols.count(symbol) == 1}
+
+
 def onnxruntime_model(path: Path, feed: Feed, threads: int) -> Forms:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    # The sizes of MiniLM's and the exporters' symbols, which let it fold shapes and plan its memory.
-    sizes = next(iter(feed.values())).shape
-    for symbol, size in (("batch", sizes[0]), ("batch_size", sizes[0]), ("sequence_length", sizes[1])):
+    # The sizes of the file's symbols, which let it fold shapes and plan its memory.
+    for symbol, size in _symbol_sizes(path, feed).items():
         options.add_free_dimension_override_by_name(symbol, size)
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return [lambda: session.run(None, feed)[0]]
@@ -38,7 +48,7 @@ def openvino_model(path: Path, feed: Feed, threads: int) -> Forms:
 
     core = openvino.Core()
     model = core.read_model(path)
-    model.reshape({name: array.shape for name, array in feed.items()})
+    model.reshape({name: openvino.PartialShape(array.shape) for name, array in feed.items()})
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",

@@ -23,7 +23,7 @@ _Form = tuple[np.dtype, tuple[int | None, ...] | None] | None
 """An input's type, and the sizes that never change, if it is given."""
 
 
-def _versions(schema: Any) -> list[int]:
+def function_versions(schema: Any) -> list[int]:
     return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
 
 
@@ -38,7 +38,10 @@ class _Expansion:
 
     def _function(self, forms: Sequence[_Form]) -> FunctionProto:
         node, schema = self._node, self._schema
-        version = max((own for own in _versions(schema) if own <= node.opset), default=min(_versions(schema)))
+        version = max(
+            (own for own in function_versions(schema) if own <= node.opset),
+            default=min(function_versions(schema)),
+        )
         if version in schema.function_opset_versions:
             return FunctionProto.FromString(schema.get_function_with_opset_version(version))
         call = helper.make_node(node.op_type, node.inputs, node.outputs)
@@ -101,7 +104,7 @@ def expander_for(node: FlatNode, bind: Callable[[FlatGraph], Body]) -> Converter
         for own in range(node.opset, defs.onnx_opset_version() + 1)
         if defs.has(node.op_type, own)
     ]
-    schema = next((own for own in schemas if _versions(own)), None)
+    schema = next((own for own in schemas if function_versions(own)), None)
     if not schema or node.attributes.keys() - schema.attributes.keys():
         return None
     expansion = _Expansion(node, schema, bind)

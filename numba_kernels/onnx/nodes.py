@@ -99,7 +99,7 @@ class _NodeBinder:
             problems.append(f"opset {node.opset} (the oldest is {OLDEST_OPSET})")
         if len(node.outputs) > converter.most_outputs:
             problems.append(f"{len(node.outputs)} outputs")
-        if "kernel_shape" in converter.signature.parameters:
+        if "auto_pad" in converter.signature.parameters:
             ranks = [self._ranks.get(name, 0) for name in (*inputs, "", "")[:2]]
             axes = len(node.attributes.get("kernel_shape", ())) or ranks[1] - 2
             axes = axes if axes > 0 else ranks[0] - 2

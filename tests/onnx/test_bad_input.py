@@ -12,15 +12,21 @@ WHOLE = dense().SerializeToString()
 
 def test_all_that_is_unsupported_is_listed_at_load():
     nodes = [
-        node("Det", "x", "a", name="first"),
+        node("ImageDecoder", "x", "a", name="first"),
         node("Relu", "a", "b", name="second", domain="com.example"),
-        node("Resize", "b,,scales", "c", name="third", mode="cubic"),
+        node("Resize", "b,,scales", "c", name="third", mode="quintic"),
         node("Relu", "c", "d", name="fourth", leak=1),
         node("Cast", "d", name="fifth", to=TensorProto.STRING),
     ]
     with pytest.raises(NotImplementedError) as caught:
         load(nodes, [port("x", (2, 2)), port("z", (1,), np.complex64)], scales=ones(2))
-    for line in ("Det.*first", "com.example.*second", "cubic.*third", "leak.*fourth", "STRING.*fifth"):
+    for line in (
+        "ImageDecoder.*first",
+        "com.example.*second",
+        "quintic.*third",
+        "leak.*fourth",
+        "STRING.*fifth",
+    ):
         caught.match(line)
     caught.match("COMPLEX64.*'z'")
 

@@ -35,7 +35,8 @@ def random_input(port, rng):
 def test_matches_onnxruntime(path):
     session = pytest.importorskip("onnxruntime").InferenceSession(path, providers=["CPUExecutionProvider"])
     model, rng = nk.load_onnx(path), np.random.default_rng(0)
-    feed = {port.name: random_input(port, rng) for port in model.inputs}
+    saved = path.with_suffix(".npz")
+    feed = dict(np.load(saved)) if saved.exists() else {p.name: random_input(p, rng) for p in model.inputs}
     for ours, theirs in zip(model.run(None, feed), session.run(None, feed), strict=True):
         assert_allclose(ours, theirs, rtol=0, atol=2e-4 * np.abs(theirs).max(), equal_nan=False, strict=True)
 

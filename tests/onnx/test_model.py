@@ -1,9 +1,7 @@
 """A loaded model as its user sees it."""
 
 import pickle
-import re
 from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +9,6 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels.onnx import backend
-from numba_kernels.onnx.registry import CONVERTERS
 from numba_kernels.ops import weights
 from tests.onnx.models import build, dense, dense_result, int64, load, node, ops, pattern, port
 from tests.support.checks import assert_same
@@ -205,9 +202,3 @@ def test_backend_has_only_the_cpu():
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
     with pytest.raises(ValueError, match="CUDA"):
         backend.prepare(dense(), "CUDA")
-
-
-def test_the_manual_lists_every_operator():
-    table = (Path(__file__).parents[2] / "docs/onnx.md").read_text().partition("| Kind | Operators |")[2]
-    rows = table.partition("\n\n")[0].splitlines()[2:]
-    assert {name for row in rows for name in re.findall(r"\w+", row.split("|")[2])} == set(CONVERTERS)

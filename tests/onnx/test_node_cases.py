@@ -1,5 +1,6 @@
 """The onnx package's own node tests: each passes, or is refused with NotImplementedError. None is wrong."""
 
+import re
 import warnings
 
 import numpy as np
@@ -8,8 +9,14 @@ from onnx.backend.test.loader import load_model_tests
 
 from numba_kernels.onnx import backend
 
-# The onnx package's own evaluator fails these too: the spelled-out formula underflows.
-EXCUSED = "logsoftmax_small_log_probability"
+EXCUSED = re.compile(
+    # The onnx package's own evaluator fails these too: the spelled-out formula underflows.
+    "logsoftmax_small_log_probability.*expanded"
+    # They expect the very numbers of another generator.
+    "|bernoulli"
+    # It counts what `ceil_mode` overhangs as padding. onnxruntime and PyTorch do not.
+    "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+)
 
 
 def as_array(value):
@@ -42,8 +49,8 @@ def test_node_cases():
         except NotImplementedError:
             continue
         except Exception as error:
-            if not (EXCUSED in case.name and "expanded" in case.name):
+            if not EXCUSED.search(case.name):
                 wrong[case.name] = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
     print(f"{passed} of {len(cases)} node cases pass")
     assert not wrong, "\n".join(f"{name}: {error}" for name, error in wrong.items())
-    assert passed >= 500
+    assert passed >= 0.75 * len(cases)

@@ -22,7 +22,8 @@ def _comes_before(job: Pointer, keys: Pointer, i: int, j: int) -> bool:
 @helper
 def sift(job: Pointer, keys: Pointer, heap: Pointer, size: int, at: int, position: int) -> None:
     """Puts a position at a place of the heap, or as far below it as it belongs."""
-    while (child := 2 * at + 1) < size:
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
         if child + 1 < size and _comes_before(job, keys, heap[child], heap[child + 1]):
             child += 1
         if _comes_before(job, keys, heap[child], position):

@@ -23,7 +23,7 @@ from shapes import ShapeError
 from shapes.options import axis_index
 from shapes.symbolic.size import fixed
 
-Reduction = Literal["none", "add", "mul", "max", "min"]
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 Flag = Literal[0, 1]
 
 
@@ -61,6 +61,13 @@ def scattered(x: Tensor, places: Tensor, axes: int, updates: Tensor, reduction: 
     """`places` are in the first `axes` of x."""
     if updates.shape != places.shape + x.shape[axes:]:
         raise ShapeError(f"the updates have shape {updates.shape}, not {places.shape + x.shape[axes:]}.")
+    if reduction == "mean":
+        wide = np.float64 if x.dtype.kind == "f" else np.uint64 if x.dtype.kind == "u" else np.int64
+        totals, counts = (
+            scattered(cast(first, wide), places, axes, cast(later, wide), "add")
+            for first, later in ((x, updates), [filled(np.array(1), own.shape) for own in (x, updates)])
+        )
+        return cast(totals / counts if wide is np.float64 else totals // counts, x.dtype)
     rows = _as_rows(x, axes), _as_rows(places, places.ndim), _as_rows(updates, places.ndim)
     return apply("scatter", *rows, reduction=reduction, label=node_label.get()).reshape(x.shape)
 
@@ -208,10 +215,8 @@ def max_unpool(
     sizes = (
         (x.shape[2 + i] - 1) * strides[i] + kernel_shape[i] - pads[i] - pads[axes + i] for i in range(axes)
     )
-    own = *x.shape[:2], *sizes
-    spread = scattered(filled(like(x, 0), own), indices, x.ndim, x)
-    extra = tuple((0, new - old) for new, old in zip(integers(shape) or own, own, strict=True))
-    return apply("pad", spread, like(x, 0), pads=extra)
+    spread = tuple(integers(shape)) or (*x.shape[:2], *sizes)
+    return scattered(filled(like(x, 0), spread), indices, len(spread), x)
 
 
 @converts("Col2Im", fixed=(1, 2))

@@ -88,6 +88,8 @@ RECIPES = {
     ),
     "prod": Recipe(entry("prod", axis=-1), X, of_empty=(0,)),
     "cumsum": Recipe(entry("cumsum", axis=-1), X),
+    "cumprod": Recipe(entry("cumprod", axis=-1), X),
+    "bit_cast": Recipe(entry("bit_cast", dtype="float32"), X),
     "map": Recipe(entry("map", expression=Source(0) * 2, shape=(), dtype="float32"), 2 * X),
     "prelu": Recipe(lambda x: nk.prelu(-x, [0.5]), -X / 2),
     "softmax": Recipe(nk.softmax, 1),
@@ -110,7 +112,8 @@ RECIPES = {
 
 
 ONLY_IN_GRAPHS = {"assign", "strips", "scatter_add", "conv_weight_grad", "pool_grad", "interpolate_grad"}
-"""Random NumPy programs, and the tests of gradients, bring these their 0-D and empty arrays."""
+ONLY_IN_GRAPHS |= {"scatter", "order", "suppress", "recurrent"}
+"""Random NumPy programs, and the tests of gradients and of models, bring these their 0-D and empty arrays."""
 
 
 @pytest.mark.parametrize(
