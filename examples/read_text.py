@@ -43,11 +43,8 @@ def find_lines(detector: Any, picture: Image.Image) -> list[Box]:
         if min(core.shape) > 2 and likelihood[rows, columns][core].mean() > 0.6:
             # The detector marks only the core of a line.
             margin = 0.7 * core.sum() / sum(core.shape)
-            corners = np.array([[columns.start, rows.start], [columns.stop, rows.stop]]) + [
-                [-margin],
-                [margin],
-            ]
-            in_picture = (corners / (width, height)).clip(0, 1) * picture.size
+            corners = np.array([[columns.start, rows.start], [columns.stop, rows.stop]], float)
+            in_picture = ((corners + np.c_[[-margin, margin]]) / (width, height)).clip(0, 1) * picture.size
             boxes.append(tuple(in_picture.round().astype(int).ravel().tolist()))
     return boxes
 

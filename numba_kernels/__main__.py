@@ -3,8 +3,10 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 from numba_kernels import self_check, warm_up
+from numba_kernels.graph.compiled import Precision
 
 
 def _positive(text: str) -> int:
@@ -42,7 +44,7 @@ def _add_model_arguments(command: argparse.ArgumentParser, optional: bool) -> No
         metavar="[NAME=]FILE.npy",
         help="in the model's order or by name; the rest are random",
     )
-    command.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
+    command.add_argument("--precision", choices=get_args(Precision), default="float32")
     command.add_argument(
         "--algorithm",
         choices=("auto", "direct"),

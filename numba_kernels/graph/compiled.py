@@ -32,7 +32,7 @@ from numba_kernels.ops.weights import Weights
 from numba_kernels.runtime.memory import allocator
 from shapes import options
 
-Precision = Literal["float32", "bfloat16"]
+Precision = Literal["float32", "bfloat16", "int8", "int4"]
 _PRECISIONS = get_args(Precision)
 _ALGORITHMS = get_args(Algorithm)
 _Result = TypeVar("_Result")
@@ -240,7 +240,7 @@ def compile(
     """Run `fn` as one fused graph, without the reorders, allocations and Python between its calls.
 
     `fn` uses NumPy, our functions and layers, and arrays that it closes over, which are copied when it is
-    traced. With precision="bfloat16" inputs and results stay float32. `algorithm` is for
+    traced. In any `precision`, inputs and results stay float32. `algorithm` is for
     every convolution that does not name its own. Also a decorator.
     """
     options.choice("compile", "precision", precision, _PRECISIONS)

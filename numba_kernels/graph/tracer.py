@@ -307,7 +307,7 @@ class Tracer:
             inputs[short] = self._move("reshape", inputs[short], inputs[short].shape + (1,) * trailing)
         if options.get("algorithm") == "auto":
             options["algorithm"] = self._algorithm
-        if operator.name == "Linear":
+        if operator is OPERATORS["Linear"]:
             operator, options["transpose_b"] = OPERATORS["matmul"], True
         node = make_node(operator.name, operator, inputs, **options)
         if self.is_taping and node.activation != X and not node.has(Trait.ACTIVATION):

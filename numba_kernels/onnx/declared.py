@@ -32,7 +32,8 @@ def declared_types(
                 results = (first if chosen is None else chosen,)
             if converter.result_types:
                 bodies = {name: partial(_output_types, own, types) for name, own in node.bodies.items()}
-                stated = converter.result_types(list(map(types.get, node.inputs)), **bodies)
+                named = {name: own for name, own in node.attributes.items() if name == "output_dtype"}
+                stated = converter.result_types(list(map(types.get, node.inputs)), **bodies, **named)
                 padded = [*stated, *[None] * len(results)]
                 results = tuple(known if known is not None else padded[i] for i, known in enumerate(results))
         except ValueError as error:

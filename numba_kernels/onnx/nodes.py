@@ -85,7 +85,9 @@ class _NodeBinder:
                 problems.append(f"attribute {name}")
             elif get_origin(parameter.annotation) is Literal and value not in get_args(parameter.annotation):
                 problems.append(f"{name}={value!r}")
-            elif name in _TYPE_ATTRIBUTES and value not in ELEMENT_TYPES:
+            elif (name in _TYPE_ATTRIBUTES and value not in ELEMENT_TYPES) or (
+                name == "output_dtype" and value not in (0, *ELEMENT_TYPES)
+            ):
                 problems.append(f"type {type_name(value)}")
             elif isinstance(value, TensorProto):
                 problems.append(f"type {type_name(value.data_type)}")

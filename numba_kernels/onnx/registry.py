@@ -32,7 +32,7 @@ class Converter:
     result_type: Callable[..., np.dtype | None] | None
     """Given the attributes, where they and not the operands decide it."""
     result_types: Callable[..., Sequence[np.dtype | None]] | None = None
-    """For any other that its schema cannot say: given the inputs' types, and then its bodies by name."""
+    """Where the schema cannot say: given the inputs' types, and by name its bodies or `output_dtype`."""
 
     @lazy
     def signature(self) -> Signature:

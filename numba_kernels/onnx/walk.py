@@ -8,6 +8,7 @@ from numba_kernels.onnx import sizes
 from numba_kernels.onnx.conversion import convert_node, is_short, last_uses, read
 from numba_kernels.onnx.declared import Types, declared_types
 from numba_kernels.onnx.nodes import Binder, deciding_shapes
+from numba_kernels.onnx.pairs import with_pairs_folded
 from numba_kernels.onnx.values import Tensor, cast, is_known, widened
 from numba_kernels.ops.weights import Weights
 
@@ -24,11 +25,15 @@ class Walk:
         initializers: dict[str, Weights],
         attribute_tensors: Iterable[Weights],
     ) -> None:
-        self.nodes, self._outputs = binder.nodes, binder.outputs
+        self._written, self._outputs = binder.nodes, binder.outputs
         self._inputs = [port.name for port in binder.inputs]
         self._defaults = [port.name for port in binder.defaults]
         self._initializers, self._initializer_types = initializers, initializer_types
         self.types = self._types_for({port.name: port.dtype for port in binder.inputs})
+        constants = {name: held.array for name, held in initializers.items()}
+        self.nodes = with_pairs_folded(
+            binder.nodes, constants, self.types, (port.name for port in self._outputs)
+        )
         self._last_uses = last_uses(self.nodes, (port.name for port in self._outputs))
         self._deciding = deciding_shapes(self.nodes)
         self._kept = dict(initializers)
@@ -37,7 +42,7 @@ class Walk:
         """The nodes that a trace has folded, and that later ones can skip."""
 
     def _types_for(self, inputs: Types) -> Types:
-        return declared_types(self.nodes, self._initializer_types | inputs, self._outputs)
+        return declared_types(self._written, self._initializer_types | inputs, self._outputs)
 
     def _keep(self, name: str, array: np.ndarray, share: Callable[[Weights], None]) -> np.ndarray:
         if name not in self._kept:

@@ -85,9 +85,12 @@ class Layer:
         self._bias = None if bias is None else Weights(intake.as_array(name, "bias", bias))
         return self._weight.shape, self._bias.shape if self._bias else None
 
+    def _weight_shape(self) -> Shape:
+        return self._weight.shape
+
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
-        return f"{type(self).__name__}(weight={self._weight.shape}, bias={self._bias is not None}{options})"
+        return f"{type(self).__name__}(weight={self._weight_shape()}, bias={self._bias is not None}{options})"
 
     def __getstate__(self) -> dict[str, Any]:
         bias = self._bias.array if self._bias else None

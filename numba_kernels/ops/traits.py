@@ -13,6 +13,8 @@ class Trait(Flag):
     """It can be the `activation` of another."""
     EPILOGUE = auto()
     """Its operands are x, weight, bias and residual, and it takes an `activation`."""
+    ENDING = auto()
+    """It takes an `expression`, in which source 0 is its product, and the others any more inputs."""
     WINDOW = auto()
     """It slides over an image, and can give either layout."""
     TRANSPOSED = auto()

@@ -22,7 +22,7 @@ from shapes.operands import WorkerScratch
 from shapes.plan import Draft, spec
 from shapes.sharing import BLOCKING_CORES, task_count
 from shapes.target import BLOCK, Target
-from shapes.tile.kind import DOT_COLUMNS, TileKind, dot_tile, lanewise_tile, outer_tile
+from shapes.tile.kind import DOT_COLUMNS, TileKind, dot_tile, lanewise_tile, outer_tile, quad_tile
 
 _MOST_PIXELS = 1024
 
@@ -44,6 +44,9 @@ def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
     if problem.pooling:
         kind = lanewise_tile(target, problem.pooling, source, types, problem.taps)
         return [("pool.direct", "each lane pools its own channel", kind)]
+    if problem.is_in_quads:
+        reason = "bytes are multiplied four at a time, into exact 32-bit sums"
+        return [("conv.quads", reason, quad_tile(target, problem.filters))]
     widest = target.tile_for(types.sums).vectors
     if problem.groups > 1:
         if hop in (1, 2, 4, 8) and share in (1, 2, 4, 8) and hop <= share:
@@ -95,14 +98,14 @@ def _passes(problem: Problem, kind: TileKind) -> float:
 def _position_cycles(kind: TileKind, target: Target) -> float:
     """One row of the tile at one position of the depth."""
     lanes = BLOCK * kind.shape.vectors if kind.product == "dot" else kind.columns
-    return lanes / target.products_per_cycle(kind.sums) * (1.0 if kind.product == "outer" else 1.3)
+    return lanes / target.products_per_cycle(kind.sums) * {"outer": 1.0, "quads": 0.25}.get(kind.product, 1.3)
 
 
 def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: TileKind) -> Scheme:
     depth = ceil_div(problem.channels, BLOCK) if kind.product == "dot" else problem.group_channels
     costs = target.costs
     passes, position = _passes(problem, kind), _position_cycles(kind, target)
-    item_bytes = dtypes.ITEM_BYTES[kind.sums]
+    item_bytes = 1 if problem.is_in_quads else dtypes.ITEM_BYTES[kind.sums]
     weight_bytes = problem.filters * problem.group_channels * problem.taps * item_bytes
     per_pixel = costs.stored_vector * kind.shape.vectors
 

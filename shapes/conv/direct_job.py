@@ -9,7 +9,7 @@ from shapes.conv.job import ConvJob, ConvOperands, conv_job, conv_operands
 from shapes.conv.operands import FEW_CHANNELS, PackedWeight
 from shapes.conv.problem import Problem
 from shapes.integers import ceil_div, even_chunk, smaller
-from shapes.operands import Scratch, WorkerScratch
+from shapes.operands import Inputs, Scratch, WorkerScratch
 from shapes.target import BLOCK, Target
 from shapes.tile.kind import DOT_COLUMNS, Passes, TileKind, passes_over
 from shapes.tile.tables import DepthTable, Offsets, Row, RowTable
@@ -64,6 +64,11 @@ class DirectOperands(ConvOperands):
 
 
 @dataclass(frozen=True)
+class EndedDirectOperands(DirectOperands):
+    sources: Inputs
+
+
+@dataclass(frozen=True)
 class DirectJob(ConvJob):
     passes: Passes
     group_channels: int
@@ -89,7 +94,7 @@ class DirectJob(ConvJob):
 
 def channel_chunk(problem: Problem, target: Target) -> int:
     """A chunk of one pass's weights should about fit L1 while the tiles of a box use it."""
-    in_l1 = target.l1_bytes // (problem.live_taps * BLOCK * 4) + BLOCK // 2
+    in_l1 = target.l1_bytes // (problem.live_taps * BLOCK * (1 if problem.is_in_quads else 4)) + BLOCK // 2
     return even_chunk(problem.group_channels, in_l1, BLOCK)
 
 
@@ -121,7 +126,9 @@ def direct_job(
         ragged=cuts_groups and problem.group_filters % kind.columns != 0,
     )
     is_large = channels >= _PACKS_X_FROM_CHANNELS and problem.filters >= _PACKS_X_FROM_FILTERS
-    packs_x = x.blocked and problem.is_pointwise and is_large and problem.groups == 1
+    packs_x = (
+        x.blocked and problem.is_pointwise and is_large and problem.groups == 1 and not problem.is_in_quads
+    )
     return DirectJob(
         **vars(shared),
         passes=passes,
@@ -148,7 +155,7 @@ def direct_operands(
     stretches = problem.live_taps * (1 + job.in_bursts * job.channel_chunk // BLOCK)
     if job.order == TAPS_INNERMOST and not problem.is_mapped:
         stretches = problem.live_taps // problem.windows[-1].live_taps * job.group_channels
-    return DirectOperands(
+    operands = DirectOperands(
         rows=scratch.table(pixels, Row),
         regions=scratch.table(regions, Region),
         pieces=scratch.table(sum(len(slide.bands) for slide in job.slides), Piece),
@@ -159,3 +166,5 @@ def direct_operands(
         packed_x=scratch.array(pixels * job.packed_pixel, problem.x.dtype),
         **vars(conv_operands(problem, job, weight, scratch)),
     )
+    end = problem.epilogue.ended
+    return EndedDirectOperands(**vars(operands), sources=end.sources) if end else operands

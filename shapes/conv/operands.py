@@ -80,7 +80,7 @@ def _pack_in_bursts(draft: Draft, weight: View, kind: TileKind) -> View:
     blocks = weight.restrided(
         (channels // lanes, *kernel, lanes, filters), (lanes * stride, *tap_strides, stride, filter_stride)
     )
-    return pack_panels(draft, blocks, kind.columns, kind.b)
+    return pack_panels(draft, blocks, kind.columns, kind.b, quads=kind.product == "quads")
 
 
 def packed_weight(draft: Draft, problem: Problem, kind: TileKind) -> PackedWeight:
@@ -93,7 +93,8 @@ def packed_weight(draft: Draft, problem: Problem, kind: TileKind) -> PackedWeigh
 
     # The order of bursts is slower to pack, unless the other would be too, or would crowd a few cache sets.
     repays = weight.constant or problem.is_transposed or problem.taps % 8 == 0
-    if not (kind.is_dense and repays and problem.taps > 1 and problem.group_channels >= BLOCK):
+    in_bursts = kind.is_dense and repays and problem.taps > 1 and problem.group_channels >= BLOCK
+    if not (in_bursts or problem.is_in_quads):
         return PackedWeight.by_channel(packed_by(pack_by_channel), kind, axes)
     packed = packed_by(_pack_in_bursts)
     next_pass, block, *taps, channel, _ = packed.strides

@@ -1,5 +1,6 @@
 """A validated convolution or pooling, with every view in the order images, channels, pixels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Literal
@@ -40,8 +41,12 @@ class Problem:
     count_padding: bool = False
     is_transposed: bool = False
     """The weight is (channels, filters / groups, ...), as `filters_first` takes it."""
+    arrange_weight: Callable[[Draft, View], tuple[View]] | None = None
+    """Gives the weight the shape that x has been given, before it is packed."""
 
     def filters_first(self, draft: Draft, weight: View) -> View:
+        if self.arrange_weight:
+            return self.arrange_weight(draft, weight)[0]
         return regrouped(draft, flipped(weight), self.groups) if self.is_transposed else weight
 
     @property
@@ -50,13 +55,19 @@ class Problem:
         return any(isinstance(window, SpacedWindow) for window in self.windows)
 
     @property
+    def is_in_quads(self) -> bool:
+        """Then x is unsigned bytes, in whole bursts."""
+        return self.sums == "int32" and self.groups == 1 and self.weight is not None
+
+    @property
     def types(self) -> EpilogueTypes:
         return self.epilogue.types(self.sums, self.out.dtype)
 
     @property
     def lanewise_dtype(self) -> str:
         """What a kernel that loads vectors of x reads. Few pairs of types have code of their own."""
-        return self.x.dtype if self.x.dtype == self.out.dtype else self.sums
+        is_quantised = self.sums == "int32" and self.weight
+        return self.x.dtype if self.x.dtype == self.out.dtype or is_quantised else self.sums
 
     @property
     def images(self) -> int:
@@ -132,6 +143,7 @@ class Problem:
             out=like(self.out, shape),
             windows=windows,
             groups=fixed(self.groups),
+            arrange_weight=None,
             weight=self.weight and like(self.weight, self.weight.shape),
             epilogue=self.epilogue.with_addends(lambda view: View((), (), view.dtype)),
         )

@@ -131,7 +131,7 @@ def may_choose_winograd(weight: Shape, stride: object, groups: object) -> bool:
     return not ((type(first) is int and first > 1) or (type(groups) is int and groups > 1))
 
 
-def _check_channels(
+def check_channels(
     op: str, x: View, form: Form, *, weight: Shape, bias: View | None, settings: Settings
 ) -> None:
     transposed = settings.output_padding is not None
@@ -187,7 +187,7 @@ def plan_conv(
     op, weight = draft.op, weight.fixed()
     settings = read_settings(op, axes, weight.shape, bias.shape if bias else None, **given)
     form = Form.of(op, x, settings.layout)
-    _check_channels(op, x, form, weight=weight.shape, bias=bias, settings=settings)
+    check_channels(op, x, form, weight=weight.shape, bias=bias, settings=settings)
     summed = wide.conv_dtype(x.dtype, weight.dtype)
     dtype = result_dtype(draft, x, summed, settings.algorithm)
     check_algorithm(op, weight.shape, settings, dtype)

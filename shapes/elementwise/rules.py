@@ -1,5 +1,6 @@
 """Shapes and types of the elementwise functions."""
 
+from collections.abc import Sequence
 from math import prod
 
 from shapes import dtypes, options
@@ -8,6 +9,7 @@ from shapes.elementwise.activation import activated_dtype, read_activation
 from shapes.elementwise.expression import Expression, Source, X, Y, call
 from shapes.elementwise.map import contiguous, emit_map, emit_zeros
 from shapes.elementwise.primitives import PRIMITIVES
+from shapes.elementwise.walks import Walk
 from shapes.errors import ShapeError
 from shapes.layout.reorder import LAYOUTS, blocked_copy, plain
 from shapes.plan import Draft
@@ -45,6 +47,16 @@ def emit_clear_spare_lanes(draft: Draft, out: View) -> None:
         emit_zeros(draft, out.restrided((images, *pixels, BLOCK - used), strides, start))
 
 
+def emit_over_any_layout(
+    draft: Draft, expression: Expression, sources: Sequence[View], out: View
+) -> Walk | None:
+    views = [_over_blocks(draft, view, out.shape) if out.blocked else plain(draft, view) for view in sources]
+    walk = emit_map(draft, expression, views, out.storage())
+    if out.blocked:
+        emit_clear_spare_lanes(draft, out)
+    return walk
+
+
 def plan_map(draft: Draft, *sources: View, expression: Expression, dtype: str, shape: Shape = ()) -> None:
     """Any expression, once its operands are aligned and the result's type is known."""
     shape = broadcast(draft.op, *(view.shape for view in sources), *[shape] * bool(shape))
@@ -53,11 +65,8 @@ def plan_map(draft: Draft, *sources: View, expression: Expression, dtype: str, s
     if not draft.needs_kernel:
         return
     draft.allow_overwriting(*sources)
-    views = [_over_blocks(draft, view, shape) if blocked else plain(draft, view) for view in sources]
-    walk = emit_map(draft, expression, views, out.storage())
+    walk = emit_over_any_layout(draft, expression, sources, out)
     assert walk is not None
-    if blocked:
-        emit_clear_spare_lanes(draft, out)
     draft.choose(f"elementwise.{walk.kernel}", walk.reason)
 
 

@@ -7,6 +7,8 @@ from shapes.plan import Spec, spec
 
 PAIRS = spec("layout.pairs")
 """Copies bfloat16, and joins rows 2k and 2k + 1 into row k of pairs."""
+QUADS = spec("layout.quads")
+"""The same for each four rows of bytes."""
 
 
 @dataclass(frozen=True)

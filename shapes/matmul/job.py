@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shapes.axes import Split
 from shapes.layout.matrix import MatrixCopy
 from shapes.matmul.problem import ProductAxis
-from shapes.operands import Input, Operands, Result, Scratch
+from shapes.operands import Input, Inputs, Operands, Result, Scratch
 from shapes.tile.epilogue import TileEpilogue
 from shapes.tile.kind import Passes
 from shapes.tile.tables import DepthTable, RowTable
@@ -24,6 +24,11 @@ class TiledOperands(Operands):
     packed_b: Scratch
     partial: Scratch
     """The sums so far, between chunks of the depth."""
+
+
+@dataclass(frozen=True)
+class EndedTiledOperands(TiledOperands):
+    sources: Inputs
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from shapes.tile.epilogue import Epilogue
 from shapes.view import Shape, View
 
 
-def _as_matrices(op: str, a: View, b: View, transpose_a: bool, transpose_b: bool) -> tuple[View, View, Shape]:
+def as_matrices(op: str, a: View, b: View, transpose_a: bool, transpose_b: bool) -> tuple[View, View, Shape]:
     """Both operands as stacks of matrices of one rank, and the batch shape."""
     for name, view in (("a", a), ("b", b)):
         if not view.rank:
@@ -31,11 +31,11 @@ def _as_matrices(op: str, a: View, b: View, transpose_a: bool, transpose_b: bool
     return left.with_rank(len(batch) + 2), right.with_rank(len(batch) + 2), batch
 
 
-def _result_shape(a: View, b: View, left: View, right: View, batch: Shape) -> Shape:
+def result_shape(a: View, b: View, left: View, right: View, batch: Shape) -> Shape:
     return *batch, *left.shape[-2:-1] * (a.rank > 1), *right.shape[-1:] * (b.rank > 1)
 
 
-def _with_matrix_axes(view: View, a: View, b: View, rank: int) -> View:
+def with_matrix_axes(view: View, a: View, b: View, rank: int) -> View:
     """A view shaped like the result, with the axes that 1-D operands drop put back."""
     view = view.with_rank(rank)
     if b.rank == 1:
@@ -43,7 +43,7 @@ def _with_matrix_axes(view: View, a: View, b: View, rank: int) -> View:
     return view.with_axis(view.rank - 1) if a.rank == 1 else view
 
 
-def _read_alpha(op: str, alpha: object, dtype: str) -> int | float:
+def read_alpha(op: str, alpha: object, dtype: str) -> int | float:
     alpha = options.number(op, "alpha", alpha)
     if dtype in dtypes.FLOATS:
         return alpha * 1.0
@@ -55,7 +55,7 @@ def _read_alpha(op: str, alpha: object, dtype: str) -> int | float:
     return int(alpha)
 
 
-def _read_flags(op: str, transpose_a: object, transpose_b: object) -> tuple[bool, bool]:
+def read_flags(op: str, transpose_a: object, transpose_b: object) -> tuple[bool, bool]:
     return options.flag(op, "transpose_a", transpose_a), options.flag(op, "transpose_b", transpose_b)
 
 
@@ -73,16 +73,16 @@ def plan_matmul(
 ) -> None:
     op, dtype = draft.op, dtypes.promote(a.dtype, b.dtype)
     a, b = plain(draft, a), plain(draft, b)
-    left, right, batch = _as_matrices(op, a, b, *(flags := _read_flags(op, transpose_a, transpose_b)))
-    shape = _result_shape(a, b, left, right, batch)
-    alpha, activation = _read_alpha(op, alpha, dtype), read_activation(op, activation)
+    left, right, batch = as_matrices(op, a, b, *(flags := read_flags(op, transpose_a, transpose_b)))
+    shape = result_shape(a, b, left, right, batch)
+    alpha, activation = read_alpha(op, alpha, dtype), read_activation(op, activation)
     for name, addend in (("bias", bias), ("residual", residual)):
         check_broadcasts_to(op, name, addend.shape if addend else (), shape)
     draft.normalise(transpose_a=flags[0], transpose_b=flags[1], alpha=alpha, activation=activation)
     out = draft.result(shape, activated_dtype(activation, dtype))
     if draft.needs_kernel:
-        bias, residual = (v and _with_matrix_axes(plain(draft, v), a, b, out.rank) for v in (bias, residual))
-        out = _with_matrix_axes(out, a, b, out.rank)
+        bias, residual = (v and with_matrix_axes(plain(draft, v), a, b, out.rank) for v in (bias, residual))
+        out = with_matrix_axes(out, a, b, out.rank)
         epilogue = Epilogue.of(bias, residual, scale=alpha, activation=activation)
         emit_product(draft, Product(left, right, out, dtypes.working(dtype), epilogue))
 
@@ -123,15 +123,15 @@ def plan_matmul_grad(
 ) -> None:
     """The gradient `of` "a" or "b". Broadcast batch axes join the depth, so they are summed in the tile."""
     op, dtype = draft.op, dtypes.promote(a.dtype, b.dtype, grad.dtype)
-    flags = _read_flags(op, transpose_a, transpose_b)
+    flags = read_flags(op, transpose_a, transpose_b)
     a, b, grad = (plain(draft, view) for view in (a, b, grad))
-    left, right, batch = _as_matrices(op, a, b, *flags)
-    shape = _result_shape(a, b, left, right, batch)
+    left, right, batch = as_matrices(op, a, b, *flags)
+    shape = result_shape(a, b, left, right, batch)
     if grad.shape != shape:
         raise ShapeError(
             f"{op}: grad has shape {grad.shape}, but a {a.shape} @ b {b.shape} has shape {shape}."
         )
-    alpha = _read_alpha(op, alpha, dtype)
+    alpha = read_alpha(op, alpha, dtype)
     draft.normalise(transpose_a=flags[0], transpose_b=flags[1], alpha=alpha)
     out = draft.result(a.shape if of == "a" else b.shape, dtype)
     if not draft.needs_kernel:
@@ -139,11 +139,11 @@ def plan_matmul_grad(
     if not grad.size:
         emit_zeros(draft, out)
         return draft.choose("zeros", "grad is empty, so the gradient is a sum of nothing")
-    grad = _with_matrix_axes(grad, a, b, grad.rank)
+    grad = with_matrix_axes(grad, a, b, grad.rank)
     sums, epilogue = dtypes.working(dtype), Epilogue.of(scale=alpha)
     if of == "a":
-        product = Product(grad, right.swapped(), _as_matrices(op, out, b, *flags)[0], sums, epilogue)
+        product = Product(grad, right.swapped(), as_matrices(op, out, b, *flags)[0], sums, epilogue)
     else:
-        product = Product(left.swapped(), grad, _as_matrices(op, a, out, *flags)[1], sums, epilogue)
+        product = Product(left.swapped(), grad, as_matrices(op, a, out, *flags)[1], sums, epilogue)
     transposed = flags[of == "b"] and out.rank > 1
     emit_product(draft, product.transposed() if transposed else product)

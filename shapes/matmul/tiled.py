@@ -7,7 +7,7 @@ from shapes.axes import Split, imbalance, turns
 from shapes.integers import ceil_div, cheapest, clamped, even_chunk, larger, odd_multiple, round_up, smaller
 from shapes.layout.matrix import PAIRS, MatrixCopy, copier
 from shapes.layout.reorder import pack_panels
-from shapes.matmul.job import Depth, Left, Right, TiledJob, TiledOperands
+from shapes.matmul.job import Depth, EndedTiledOperands, Left, Right, TiledJob, TiledOperands
 from shapes.matmul.problem import Nest, Product, ProductAxis, nest_of
 from shapes.operands import LINE_BYTES, WorkerScratch
 from shapes.plan import Draft, Spec, spec
@@ -34,6 +34,10 @@ class Scheme:
     reason: str
     kind: TileKind
     depth_chunk: int
+    right: Right | None = None
+    """If b is packed already."""
+    granule: int = BLOCK
+    """A chunk of the depth is a multiple of it."""
 
     @property
     def unit(self) -> int:
@@ -83,7 +87,8 @@ def _packs_a(a: View, nest: Nest, kind: TileKind) -> bool:
 def _splits(a: View, nest: Nest, kind: TileKind, target: Target, depth: Depth) -> tuple[Split, ...]:
     """Chunks of stack, rows and columns that fit L2, and keep the busiest core least busy."""
     columns, sum_bytes = nest.columns.size, dtypes.ITEM_BYTES[kind.sums]
-    most_rows = clamped(target.l2_bytes * 3 // 8 // (depth.chunk * sum_bytes), kind.shape.rows, _MOST_ROWS)
+    a_bytes = 1 if kind.product == "quads" else sum_bytes
+    most_rows = clamped(target.l2_bytes * 3 // 8 // (depth.chunk * a_bytes), kind.shape.rows, _MOST_ROWS)
     most_columns = columns
     if nest.total_depth > depth.chunk:
         most_columns = 2 * target.l2_bytes // (smaller(most_rows, nest.row_count) * sum_bytes)
@@ -179,7 +184,7 @@ def _operands(product: Product, b: View, job: TiledJob, kind: TileKind) -> Tiled
     scratch, height, depth = WorkerScratch(), job.stack.chunk * job.rows.chunk, job.depth
     resumes = bool(job.summed) or depth.parts.size > depth.chunk
     sums = height * ceil_div(job.columns.chunk, kind.columns) * max(kind.columns, DOT_COLUMNS)
-    return TiledOperands(
+    operands = TiledOperands(
         a=product.a,
         b=b,
         bias=product.epilogue.bias,
@@ -191,6 +196,8 @@ def _operands(product: Product, b: View, job: TiledJob, kind: TileKind) -> Tiled
         packed_b=scratch.array(bool(job.b.packing.code) * depth.chunk * kind.columns, kind.b),
         partial=scratch.array(resumes * sums, kind.sums),
     )
+    end = product.epilogue.ended
+    return EndedTiledOperands(**vars(operands), sources=end.sources) if end else operands
 
 
 def _siblings(kind: TileKind) -> tuple[Spec, ...]:
@@ -200,19 +207,21 @@ def _siblings(kind: TileKind) -> tuple[Spec, ...]:
     )
 
 
-def emit_tiled(draft: Draft, product: Product, sums: ProductAxis) -> None:
+def emit_tiled(draft: Draft, product: Product, sums: ProductAxis, scheme: Scheme | None = None) -> None:
     """`sums` cuts the depth into that many parts, whose sums are stored `sums.out` apart."""
     target, b, nest = draft.target, product.b, nest_of(product)
-    scheme = _choose(product, nest, target)
+    scheme = scheme or _choose(product, nest, target)
     kind, is_dot = scheme.kind, scheme.kind.product == "dot"
     cut = Split(nest.depth.size, round_up(ceil_div(nest.depth.size, sums.size), BLOCK) or 1)
-    chunk = even_chunk(cut.chunk, scheme.depth_chunk, BLOCK)
+    chunk = even_chunk(cut.chunk, scheme.depth_chunk, scheme.granule)
     depth = Depth(nest.depth, cut, chunk, unit=scheme.unit, has_tail=is_dot)
     stack, rows, columns = _splits(product.a, nest, kind, target, depth)
     height, left = stack.chunk * rows.chunk, _left(product.a, nest, kind, depth)
     shared = b.constant or stack.parts * rows.parts > 1 or any(axis.b == 0 for axis in nest.batch)
     whole_depth = sums.size == 1 and nest.total_depth == b.shape[-2] and not nest.summed
-    if shared and whole_depth and b.size and not is_dot:
+    if scheme.right:
+        right, overlap = scheme.right, 0
+    elif shared and whole_depth and b.size and not is_dot:
         nest, b, right = _packed_once(draft, product, kind)
         overlap = 0
     else:
@@ -262,7 +271,7 @@ def emit_tiled(draft: Draft, product: Product, sums: ProductAxis) -> None:
         tasks=turns(parts) * slices,
         cycles=cycles,
     )
-    if not product.b.constant and not is_dot:
+    if not (product.b.constant or is_dot or kind.ending):
         draft.siblings = _siblings(kind)
     if not overlap:
         draft.allow_overwriting(product.epilogue.residual)

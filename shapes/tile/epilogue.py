@@ -10,6 +10,7 @@ from shapes.elementwise.expression import Call, Expression, Number, Scalar, Sour
 from shapes.elementwise.loop import LoopKind
 from shapes.plan import Spec
 from shapes.target import BLOCK
+from shapes.tile.ending import Ended
 from shapes.view import View
 
 SUMS, BIAS, RESIDUAL = map(Source, range(3))
@@ -40,6 +41,12 @@ class Epilogue:
     expression: Expression = SUMS
     bias: View | None = None
     residual: View | None = None
+    ended: Ended | None = None
+    """If the tile has an ending. Then the two views only lend it their strides."""
+
+    @classmethod
+    def ending_in(cls, ended: Ended) -> "Epilogue":
+        return cls(SUMS, ended.bias, ended.residual, ended)
 
     @classmethod
     def of(
@@ -60,7 +67,7 @@ class Epilogue:
 
     def with_addends(self, change: Callable[[View], View]) -> "Epilogue":
         bias, residual = (view and change(view) for view in (self.bias, self.residual))
-        return Epilogue(self.expression, bias, residual)
+        return replace(self, bias=bias, residual=residual)
 
     def types(self, sums: str, out: str) -> EpilogueTypes:
         """An absent addend counts as having the result's type, so that it needs no variant of its own."""
@@ -138,6 +145,8 @@ def for_tile(
 ) -> TileEpilogue:
     _, scale, activation = epilogue.parts()
     affine = TileEpilogue(out, bias, residual, scaled=scale != 1, scale=Number.of(scale, sums))
+    if epilogue.ended:
+        return replace(affine, scalars=epilogue.ended.scalars)
     if bounds := clamp_bounds(activation):
         low, high = (Number.of(bound, sums) for bound in bounds)
         return replace(affine, clamps=True, clamps_above=bounds[1] < math.inf, low=low, high=high)

@@ -8,11 +8,13 @@ from shapes.integers import ceil_div, larger, last_chunk, smaller
 from shapes.plan import Spec, spec
 from shapes.symbolic.size import fixed
 from shapes.target import BLOCK, Target, Tile
+from shapes.tile.ending import Ending
 from shapes.tile.epilogue import EpilogueTypes, TileEpilogue
 
 DOT_COLUMNS = 4
 LONG_WINDOW = 256
-Product = Literal["outer", "pairs", "grouped", "scaled", "dot", "max", "sum"]
+NIBBLE_BLOCK, NIBBLES_IN_A_WORD, CODE_WORDS = 32, 8, 4
+Product = Literal["outer", "pairs", "quads", "nibbles", "grouped", "scaled", "dot", "max", "sum"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class TileKind:
 
     outer    a is one value, b is vectors
     pairs    the same, on pairs of bfloat16
+    quads    the same, on four unsigned bytes of a and four signed ones of b. A burst is still 16 elements
+    nibbles  as outer, but b is blocks of 4-bit codes, each for two bursts
     grouped  `share` lanes at a time have one value of a, the next lanes the value `hop` on; b is a vector
     scaled   a is a vector, b is one value
     dot      both are vectors along the depth, and their lanes are summed at the end
@@ -39,11 +43,16 @@ class TileKind:
     """Set each line's sum aside before the next, so that the sum of a large window does not drift."""
     unrolled: bool = False
     """Bursts are unrolled whole. It needs b packed to its own width, whole vectors and simple addends."""
+    ending: Ending | None = None
+    is_small: bool = False
+    """Every byte of b is within 64 of zero."""
+    has_zeros: bool = False
+    """Each block of nibbles has an offset after its scale."""
 
     @property
     def is_dense(self) -> bool:
         """Whether its depth can run in bursts."""
-        return self.product in ("outer", "pairs")
+        return self.product in ("outer", "pairs", "quads", "nibbles")
 
     @property
     def sums(self) -> str:
@@ -55,14 +64,14 @@ class TileKind:
 
     @property
     def spec(self) -> Spec:
-        return spec("tile.body", self)
+        return spec("tile.ended" if self.ending else "tile.body", self)
 
     def for_last_pass(self, columns: int) -> "TileKind":
         """The narrowest variant that covers what whole passes leave of `columns`."""
         rest = last_chunk(columns, self.columns)
         if self.product == "dot":
             return replace(self, shape=replace(self.shape, vectors=fixed(rest)))
-        if self.product == "outer" and self.register_lanes <= BLOCK // 2 >= rest:
+        if self.product == "outer" and not self.ending and self.register_lanes <= BLOCK // 2 >= rest:
             return replace(self, shape=Tile(self.shape.rows, 1, BLOCK // 2))
         return replace(self, shape=replace(self.shape, vectors=fixed(ceil_div(rest, self.shape.lanes))))
 
@@ -90,6 +99,19 @@ def outer_tile(target: Target, types: EpilogueTypes, vectors: int = 0) -> TileKi
     sums, shape = types.sums, target.tile_for(types.sums)
     shape = replace(shape, vectors=fixed(vectors) or shape.vectors)
     return TileKind("outer", shape, a=sums, b=sums, types=types, register_lanes=target.register_lanes(sums))
+
+
+def float_tile(target: Target, columns: int) -> TileKind:
+    """No wider than that many columns need."""
+    return outer_tile(
+        target, EpilogueTypes(*["float32"] * 4), smaller(target.tile.vectors, ceil_div(columns, BLOCK))
+    )
+
+
+def quad_tile(target: Target, columns: int) -> TileKind:
+    return replace(
+        float_tile(target, columns), product="quads", a="uint8", b="int8", types=EpilogueTypes(*["int32"] * 4)
+    )
 
 
 def lanewise_tile(target: Target, product: Product, a: str, types: EpilogueTypes, taps: int = 0) -> TileKind:
@@ -132,7 +154,7 @@ def passes_over(
     def best(tile: TileKind, is_filled: bool) -> Spec:
         packed = burst_stride in (None, tile.columns)
         unrolled = tile.is_dense and packed and is_filled and not ragged and epilogue.has_simple_addends
-        return replace(tile, unrolled=unrolled).spec
+        return replace(tile, unrolled=unrolled and not tile.ending).spec
 
     last = best(kind.for_last_pass(columns), kind.covered(columns) == columns)
     return Passes(kind.columns, kind.shape.rows, best(kind, True) if columns > kind.columns else last, last)

@@ -23,6 +23,8 @@ RULES: dict[str, Callable[..., Any]] = {}
 NO_RULE = {
     **dict.fromkeys(("argmax", "argmin", "order", "suppress"), "it gives integers"),
     **dict.fromkeys(("scatter", "bit_cast", "cumprod", "recurrent"), "only a model's file can ask for it"),
+    **dict.fromkeys(("matmul of bytes", "integer_conv"), "it takes integers"),
+    **dict.fromkeys(("Linear in int8", "Linear in int4"), "quantised weights are for inference"),
     "ramp": "it has no operand",
     **dict.fromkeys(
         ("Linear", "to_blocked", "from_blocked"), "a trace holds a product or a move in its place"

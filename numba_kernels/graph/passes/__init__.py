@@ -1,6 +1,7 @@
 """The passes, in the order they run. Each edits the graph through `rewrite`, and leaves it correct."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.passes.absorb_moves import absorb_moves
@@ -8,6 +9,7 @@ from numba_kernels.graph.passes.bfloat16 import lower_to_bfloat16
 from numba_kernels.graph.passes.channels_last import turn_channels_last
 from numba_kernels.graph.passes.common_subexpressions import share_common_subexpressions
 from numba_kernels.graph.passes.exact_zeros import keep_exact_zeros
+from numba_kernels.graph.passes.few_bits import store_in_few_bits
 from numba_kernels.graph.passes.fold_constants import fold_constants
 from numba_kernels.graph.passes.fuse_attention import fuse_attention
 from numba_kernels.graph.passes.fuse_epilogues import fuse_epilogues
@@ -20,6 +22,7 @@ from numba_kernels.graph.passes.sink_reshapes import sink_reshapes
 from numba_kernels.graph.passes.strips import run_in_strips
 from numba_kernels.graph.passes.unroll import unroll_short_reductions
 from numba_kernels.graph.planning import verify
+from numba_kernels.ops.quantised import LINEARS
 
 Pass = Callable[[Graph], None]
 
@@ -46,7 +49,10 @@ PASSES: tuple[Pass, ...] = (
 def passes_for(precision: str) -> tuple[Pass, ...]:
     """Attention's kernels multiply in float32, so in bfloat16 its two products stay apart."""
     skipped = fuse_attention if precision == "bfloat16" else lower_to_bfloat16
-    return tuple(run for run in PASSES if run is not skipped)
+    passes = [run for run in PASSES if run is not skipped]
+    if precision in LINEARS:
+        passes.insert(passes.index(absorb_moves), partial(store_in_few_bits, precision))
+    return tuple(passes)
 
 
 def optimise(graph: Graph, passes: Sequence[Pass]) -> Graph:

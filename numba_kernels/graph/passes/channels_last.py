@@ -17,7 +17,11 @@ _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 def _can_turn(node: Node) -> bool:
     # prelu's slopes do not broadcast as other operands do.
     elementwise = node.has(Trait.ELEMENTWISE) and node.op != "prelu"
-    return len(node.output.shape) == 4 and (elementwise or node.gives_either_layout)
+    return (
+        len(node.output.shape) == 4
+        and (elementwise or node.gives_either_layout)
+        and not node.has(Trait.ENDING)
+    )
 
 
 def _groups(graph: Graph) -> list[list[Node]]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 from numba_kernels.graph.ir import Graph, Node, Value
@@ -15,6 +16,7 @@ from shapes.view import Shape, long_axes
 
 _MOST_NODES, _MOST_OPERANDS, _MOST_CYCLES = 48, 24, 24
 """Of one kernel. They bound the time to compile it, and the streams that it reads."""
+_MOST_ENDED_INPUTS = 14
 _MOST_REPEATS = 3
 """A cheap value is computed again in up to so many kernels, rather than stored."""
 
@@ -107,16 +109,41 @@ def fused(nodes: Iterable[Node], formulas: Mapping[Value, Any]) -> tuple[Block, 
     return Block(tuple(steps)), sources
 
 
+def _is_only_user(editor: Editor, kernel: _Kernel, source: Value) -> bool:
+    """If anything else needed a product that the kernel joins, it would be computed twice."""
+    own_uses = Counter(value for node in kernel.nodes for value in node.operands)
+    follows = {source}
+    for node in reversed(kernel.nodes[1:]):
+        follows |= {node.output} if follows.intersection(node.operands) else set()
+    return all(editor.uses(value) <= own_uses[value] for value in follows)
+
+
+def _as_ending(
+    editor: Editor, root: Node, kernel: _Kernel, formula: Block, sources: list[Value]
+) -> Node | None:
+    for source in sources:
+        anchor = editor.producer(source)
+        fits = (source.shape, source.blocked) == (root.output.shape, root.output.blocked)
+        if not (anchor and anchor.has(Trait.ENDING) and fits and _is_only_user(editor, kernel, source)):
+            continue
+        inputs = [*anchor.inputs, *(own for own in sources if own is not source)]
+        if len(inputs) <= _MOST_ENDED_INPUTS:
+            steps: list[Expression] = []
+            product = append_steps(steps, anchor.options["expression"], list(map(Source, range(len(inputs)))))
+            others = map(Source, count(len(anchor.inputs)))
+            append_steps(steps, formula, [product if own is source else next(others) for own in sources])
+            ended = anchor.with_options(expression=Block(tuple(steps)), dtype=root.output.type_name)
+            return replace(ended, inputs=tuple(inputs))
+    return None
+
+
 def _as_activation(editor: Editor, root: Node, kernel: _Kernel, formula: Block, source: Value) -> Node | None:
     anchor = editor.producer(source)
     if not (anchor and anchor.has(Trait.EPILOGUE) and source.is_like(root.output)):
         return None
     if source.type_name not in ("float32", "float64") or anchor.operands[0].type_name not in FLOATS:
         return None
-    # If anything else needed the product, it would be computed twice.
-    own_uses = Counter(value for node in kernel.nodes for value in node.operands)
-    inner = (node.output for node in kernel.nodes[1:] if node.operands)
-    if any(editor.uses(value) > own_uses[value] for value in (source, *inner)):
+    if not _is_only_user(editor, kernel, source):
         return None
     steps: list[Expression] = []
     activated = X if anchor.activation == X else append_steps(steps, anchor.activation, [X])
@@ -135,6 +162,8 @@ def fuse_maps(graph: Graph) -> None:
         if root.op == "assign":
             return replace(root, inputs=(root.inputs[0], *sources)).with_options(expression=formula)
         if len(sources) == 1 and (anchor := _as_activation(editor, root, kernel, formula, sources[0])):
+            return anchor
+        if anchor := _as_ending(editor, root, kernel, formula, sources):
             return anchor
         if len(kernel.nodes) == 1:
             return None

@@ -36,6 +36,7 @@ def _images(node: Node) -> list[int]:
     takes_all = _keeps_layout(node) or _reduces_blocks(node) or node.has(Trait.READS_BLOCKS)
     positions: Sequence[int] = range(len(node.inputs) * (takes_all or node.gives_either_layout))
     positions = (IMAGE, RESIDUAL) if positions and node.has(Trait.EPILOGUE) else positions
+    positions = (IMAGE,) if positions and node.has(Trait.ENDING) else positions
     shape = node.operands[0].shape if node.has(Trait.REDUCTION) else node.output.shape
     return [i for i, v in enumerate(node.inputs) if i in positions and v and len(v.shape) == len(shape)]
 

@@ -47,6 +47,9 @@ class Strip:
     bias: Pointer
     residual: Pointer
     out: Pointer
+    operands: Pointer
+    origin: Row
+    """The phase's operands, and how far into them the three pointers above are. An ending reads these."""
     epilogue: TileEpilogue
     resumes: bool
     """Add the sums that an earlier chunk of the depth left in `partial`."""
@@ -76,9 +79,10 @@ def aim(strip: Pointer, operands: Pointer, offsets: Pointer | None, column: Vect
     for name in ("bias", "residual", "out"):
         columns = getattr(strip.epilogue, name)
         offset = column // BLOCK * columns.block_stride + column % BLOCK * columns.moves
-        setattr(
-            strip, name, getattr(operands, name) + (offset + getattr(offsets, name) if offsets else offset)
-        )
+        offset = offset + getattr(offsets, name) if offsets else offset
+        setattr(strip, name, getattr(operands, name) + offset)
+        setattr(strip.origin, name, offset)
+    strip.operands = operands
 
 
 @codegen

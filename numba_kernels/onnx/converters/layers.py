@@ -28,7 +28,7 @@ Flag = Literal[0, 1]
 _MOST_POOL_BORDERS = 2**18
 
 
-def _window_options(
+def window_options(
     x: Tensor, kernel: Any, auto_pad: str, pads: Any, strides: Any, dilations: Any
 ) -> dict[str, Any]:
     axes = len(kernel)
@@ -55,7 +55,7 @@ def _window_options(
     return {"stride": stride, "dilation": dilation, "padding": padding}
 
 
-def _kernel_of(weight: Tensor, kernel_shape: Any) -> tuple[int, ...]:
+def kernel_of(weight: Tensor, kernel_shape: Any) -> tuple[int, ...]:
     if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
         raise ShapeError(f"kernel_shape {kernel_shape} does not match the weight, of shape {weight.shape}.")
     return weight.shape[2:]
@@ -75,7 +75,7 @@ def conv(
     pads: Any = None,
     strides: Any = None,
 ) -> Tensor:
-    options = _window_options(x, _kernel_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
+    options = window_options(x, kernel_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
     function: Any = getattr(convolution, f"conv{x.ndim - 2}d")
     return function(x, weight, bias, groups=group, **options)
 
@@ -96,8 +96,8 @@ def conv_transpose(
     pads: Any = None,
     strides: Any = None,
 ) -> Tensor:
-    kernel, axes = _kernel_of(weight, kernel_shape), weight.ndim - 2
-    window = _window_options(x, kernel, "NOTSET", pads, strides, dilations)
+    kernel, axes = kernel_of(weight, kernel_shape), weight.ndim - 2
+    window = window_options(x, kernel, "NOTSET", pads, strides, dilations)
     extra = list(per_axis("window", "output_padding", output_padding or 0, axes, least=0))
     if output_shape or auto_pad.startswith("SAME"):
         window["padding"] = []
@@ -137,7 +137,7 @@ def max_pool(
     strides: Any = None,
     outputs: int,
 ) -> Any:
-    window = _window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
+    window = window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
     window["ceil_mode"] = ceil_mode and auto_pad == "NOTSET"
     peaks = _pool("max_pool", x, kernel_shape, window)
     if outputs == 1:
@@ -163,7 +163,7 @@ def lp_pool(
     pads: Any = None,
     strides: Any = None,
 ) -> Tensor:
-    window = _window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
+    window = window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
     # What `ceil_mode` overhangs becomes padding, so that every window has the same divisor.
     windows = make_windows(
         "LpPool",
@@ -191,7 +191,7 @@ def average_pool(
     pads: Any = None,
     strides: Any = None,
 ) -> Tensor:
-    window = _window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
+    window = window_options(x, kernel_shape, auto_pad, pads, strides, dilations)
     ceil = ceil_mode and auto_pad == "NOTSET"
     return _pool("avg_pool", x, kernel_shape, window, ceil_mode=ceil, count_include_pad=count_include_pad)
 

@@ -1,0 +1,1 @@
+"""What products on 8-bit and 4-bit operands need beside the tile."""

@@ -1,0 +1,1 @@
+"""Products and convolutions on 8-bit and 4-bit operands."""

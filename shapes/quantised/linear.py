@@ -1,0 +1,157 @@
+"""Floats times constant weights that are stored in 8 or 4 bits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+
+from shapes.axes import Split
+from shapes.broadcast import check_broadcasts_to
+from shapes.elementwise.expression import Call, Expression, X
+from shapes.elementwise.map import contiguous, emit_copy, emit_zeros
+from shapes.errors import ShapeError
+from shapes.integers import round_up
+from shapes.layout.matrix import MatrixCopy
+from shapes.layout.reorder import pack_panels, plain
+from shapes.matmul.job import Right, TiledOperands
+from shapes.matmul.problem import Product, ProductAxis
+from shapes.matmul.tiled import Scheme, emit_tiled
+from shapes.operands import Input, Operands, Result
+from shapes.plan import Draft, spec
+from shapes.quantised.formula import Formula
+from shapes.quantised.product import column_totals, emit_byte_product
+from shapes.reduce.rows import task_rows
+from shapes.target import BLOCK
+from shapes.tile.ending import Ended
+from shapes.tile.epilogue import Epilogue
+from shapes.tile.kind import CODE_WORDS, NIBBLE_BLOCK, float_tile
+from shapes.view import View
+
+DEEPEST_INT8 = (2**31 - 1) // (255 * 127)
+"""A longer row could overflow its sums."""
+
+
+@dataclass(frozen=True)
+class QuantiseJob:
+    """A task is a chunk of the rows."""
+
+    rows: Split
+    length: int
+    codes_row: int
+
+
+@dataclass(frozen=True)
+class QuantiseOperands(Operands):
+    x: Input
+    codes: Result
+    scales: Result
+    zeros: Result
+
+
+def _result(
+    draft: Draft,
+    x: View,
+    sources: Sequence[View],
+    features: int,
+    outputs: int,
+    expression: Expression,
+    dtype: str,
+) -> View:
+    if x.shape[-1:] != (features,):
+        raise ShapeError(
+            f"{draft.op}: weight {outputs, features} takes {features} features along the last axis, "
+            f"but x has shape {x.shape}."
+        )
+    for view in sources:
+        check_broadcasts_to(draft.op, "an addend", view.shape, (*x.shape[:-1], outputs))
+    draft.normalise(expression=expression, dtype=dtype)
+    out = draft.result((*x.shape[:-1], outputs), dtype)
+    return out.with_rank(max(out.rank, 2))
+
+
+def _quantised_rows(draft: Draft, x: View) -> tuple[View, View, View]:
+    *rows, length = x.shape
+    codes = draft.temporary((*rows, round_up(length, BLOCK)), "uint8")
+    scales, zeros = (draft.temporary((*rows, 1), dtype) for dtype in ("float32", "int32"))
+    job = QuantiseJob(task_rows(prod(rows), length), length, codes.shape[-1])
+    operands = QuantiseOperands(contiguous(draft, x, "float32"), codes, scales, zeros)
+    cycles = x.size * draft.target.costs.norm_element
+    draft.run(spec("quantised.rows"), job, operands, tasks=job.rows.parts, cycles=cycles)
+    return codes, scales, zeros
+
+
+def plan_int8_linear(
+    draft: Draft,
+    x: View,
+    codes: View,
+    scales: View,
+    *sources: View,
+    expression: Expression = X,
+    dtype: str = "float32",
+) -> None:
+    """`expression` of x @ (codes * scales[:, None]).T, with each row of x quantised first."""
+    out = _result(draft, x, sources, codes.shape[1], codes.shape[0], expression, dtype)
+    if not draft.needs_kernel:
+        return
+    a, row_scales, zeros = _quantised_rows(draft, plain(draft, x).with_rank(out.rank))
+    b, formula = codes.swapped().with_rank(out.rank), Formula("int32")
+    exact = (X - formula.of(zeros) * formula.of(column_totals(draft, b))).typed("int32")
+    formula.product = Call("multiply", (exact * formula.of(scales), formula.of(row_scales))).typed("float32")
+    whole = formula.whole(expression, (x, codes, scales, *(plain(draft, view) for view in sources)))
+    formula.emit(
+        draft, whole, out, out.rank - 1, TiledOperands, partial(emit_byte_product, draft, a, b, False)
+    )
+
+
+def _emit_nibble_product(draft: Draft, a: View, blocks: View, out: View, end: Ended) -> None:
+    (columns, count, words), target = blocks.shape, draft.target
+    kind, has_zeros = replace(float_tile(target, columns), ending=end.ending), words > CODE_WORDS + 1
+    (packed,) = draft.pack(
+        blocks, lambda once, own: (pack_panels(once, own.permuted((1, 2, 0)), kind.columns, "uint32"),)
+    )
+    position_bytes = 4 * words * kind.columns // NIBBLE_BLOCK
+    b = replace(packed, dtype="uint8").restrided((count * NIBBLE_BLOCK, columns), (position_bytes, 1))
+    right = Right(next_pass=4 * packed.strides[0], stride=position_bytes, prefetches=True)
+    if prod(a.shape[:-1]) <= kind.shape.rows:
+        kind = replace(kind, product="nibbles", b="uint8", has_zeros=has_zeros)
+        scheme = Scheme(
+            "matmul.nibbles", "few rows: the tile decodes the weights", kind, target.l1_bytes, right
+        )
+    else:
+        decoding = MatrixCopy(spec("quantised.nibbles", has_zeros), position_bytes, 1, kind.columns)
+        right = replace(right, stride=kind.columns, packing=decoding)
+        reason = "each panel of the weights is decoded once for many rows"
+        scheme = Scheme("matmul.nibble_panels", reason, kind, target.l1_bytes * 3 // 8 // kind.columns, right)
+    product = Product(a, b.with_rank(a.rank), out, "float32", Epilogue.ending_in(end))
+    emit_tiled(draft, product, ProductAxis(), replace(scheme, granule=NIBBLE_BLOCK))
+
+
+def plan_int4_linear(
+    draft: Draft,
+    x: View,
+    blocks: View,
+    *sources: View,
+    features: int,
+    expression: Expression = X,
+    dtype: str = "float32",
+) -> None:
+    """The same for `blocks` of (outputs, count, words), in float32.
+
+    A block's words are its 32 codes, the first in the lowest bits; its scale; and perhaps an offset.
+    A weight is code * scale + offset, and the offset is otherwise -8 * scale.
+    """
+    outputs, count, words = blocks.fixed().shape
+    assert count * NIBBLE_BLOCK >= features and words - CODE_WORDS in (1, 2) and blocks.dtype == "uint32"
+    out = _result(draft, x, sources, features, outputs, expression, dtype)
+    if not draft.needs_kernel:
+        return
+    a = plain(draft, x).with_rank(out.rank)
+    if features != count * NIBBLE_BLOCK or a.strides[-1] != 1 or a.dtype != "float32":
+        a, given = draft.temporary((*a.shape[:-1], count * NIBBLE_BLOCK), "float32"), a
+        emit_zeros(draft, a.restrided((*a.shape[:-1], a.shape[-1] - features), a.strides, features))
+        emit_copy(draft, given, a.restrided(given.shape, a.strides))
+    formula = Formula("float32")
+    whole = formula.whole(expression, (x, blocks, *(plain(draft, view) for view in sources)))
+    formula.emit(
+        draft, whole, out, out.rank - 1, TiledOperands, partial(_emit_nibble_product, draft, a, blocks)
+    )
