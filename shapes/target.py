@@ -35,6 +35,8 @@ class Target:
     cores: int = 2
     """Those that the process may use, never the threads in use. They decide only how fine the tasks are."""
     bf16_dot: bool = False
+    word_dot: bool = False
+    """Whether it multiplies pairs of 16-bit words faster than floats."""
     costs: Costs = ZEN3
 
     def __str__(self) -> str:
@@ -58,8 +60,8 @@ class Target:
 
 KIB = 1024
 AVX512 = Target("avx512", Tile(6, 4), 64, 32 * KIB, 1024 * KIB)
-AVX512_BF16 = replace(AVX512, name="avx512-bf16", bf16_dot=True)
-AVX2 = Target("avx2", Tile(6, 1), 32, 32 * KIB, 512 * KIB)
+AVX512_BF16 = replace(AVX512, name="avx512-bf16", bf16_dot=True, word_dot=True)
+AVX2 = Target("avx2", Tile(6, 1), 32, 32 * KIB, 512 * KIB, word_dot=True)
 NEON = Target("neon", Tile(6, 1), 16, 64 * KIB, 1024 * KIB)
 SSE2 = Target("sse2", Tile(2, 1), 16, 32 * KIB, 256 * KIB)
 ARM_2X2 = replace(NEON, name="arm-2x2", tile=Tile(2, 2))

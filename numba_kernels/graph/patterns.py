@@ -208,18 +208,18 @@ def apply_fusions(graph: Graph, fusions: Sequence[Fusion]) -> None:
     """At each node, the first that matches and does not decline."""
     present = {node.op for node in graph.nodes}
     possible = [(f, pattern) for f in fusions for pattern in f.patterns if pattern.needs() <= present]
-    by_op: dict[str, list[tuple[Fusion, Pattern]]] = {}
+    by_op: dict[object, list[tuple[Fusion, Pattern]]] = {}
 
     def fuse(editor: Editor, root: Node) -> Node | None:
-        if root.op not in by_op:
-            by_op[root.op] = [(f, pattern) for f, pattern in possible if pattern.could_end_in(root)]
+        if (kind := (root.op, root.operator)) not in by_op:
+            by_op[kind] = [(f, pattern) for f, pattern in possible if pattern.could_end_in(root)]
 
         def producer(value: Value) -> Node | None:
             if value is root.output:
                 return root
             return None if (node := editor.producer(value)) and _is_activated(node) else node
 
-        for fusion, pattern in by_op[root.op]:
+        for fusion, pattern in by_op[kind]:
             if _is_activated(root) and "root" not in fusion.parameters:
                 continue
             for bound in pattern.matches(producer, root.output, {"root": root, "editor": editor}):

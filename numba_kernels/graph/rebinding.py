@@ -112,7 +112,7 @@ class Source:
         return self._is_copyable and self.uses(*creation.MAKERS)
 
     def rebound(self, *, traces_new_arrays: bool = False) -> Callable[..., Any]:
-        forms = creation.CONVERTERS | (creation.MAKERS if traces_new_arrays else {})
+        forms = creation.CONVERTERS | (creation.MAKERS if traces_new_arrays else creation.PLAIN_MAKERS)
         if not (self._is_copyable and self.uses(*_BUILTINS, *forms)):
             return self._function
         numpy, copies = _Numpy(forms), dict[FunctionType, FunctionType]()

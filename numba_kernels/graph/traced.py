@@ -207,7 +207,7 @@ class Traced(Deferred, NDArrayOperatorsMixin):
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(
             "Making a plain NumPy array of a traced value, or indexing or filling one with it,",
-            "It has no data yet. Use np.take(array, indices), or write into np.zeros_like(x).",
+            "It has no data yet. Use np.take, write into np.zeros_like(x), or call a layer's function.",
         )
 
     __hash__ = object.__hash__

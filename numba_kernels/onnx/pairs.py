@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.onnx.bound import BoundNode
-from numba_kernels.onnx.converters.quantised import note_float32, scaled_conv, scaled_matmul
+from numba_kernels.onnx.converters.quantised import note_float32, requantised, scaled_conv, scaled_matmul
 from numba_kernels.onnx.registry import CONVERTERS
 from numba_kernels.onnx.values import Tensor
 
@@ -34,6 +34,7 @@ class _Folder:
     def __init__(self, constants: Mapping[str, np.ndarray], types: Mapping[str, np.dtype | None]) -> None:
         self._constants, self._types = dict(constants), dict(types)
         self._dequantised: dict[str, BoundNode] = {}
+        self._products: dict[str, BoundNode] = {}
         self.nodes: list[BoundNode] = []
 
     def _scale(self, node: BoundNode) -> np.ndarray | None:
@@ -94,6 +95,15 @@ class _Folder:
             self._dequantised[node.outputs[0]] = node
         elif node.op_type in _PRODUCTS:
             node = self._product(node)
+            if node.converter.function in (scaled_conv, scaled_matmul):
+                self._products[node.outputs[0]] = node
+        elif node.op_type == "QuantizeLinear" and (product := self._products.get(node.inputs[0])):
+            if len(node.inputs) == 3 and self._is_uniform(node):
+                function, inputs = (
+                    partial(requantised, product.converter.function),
+                    (*node.inputs[1:], *product.inputs),
+                )
+                node = _changed(product, inputs, function, outputs=node.outputs)
         elif source and self._is_uniform(source):
             if node.op_type == "QuantizeLinear" and self._undoes(node, source):
                 identity = {"op_type": "Identity", "converter": CONVERTERS["Identity"][0], "attributes": {}}

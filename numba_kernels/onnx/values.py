@@ -137,3 +137,14 @@ def along(count: int, axis: int, rank: int, dtype: str = "int64") -> Tensor:
 def named_type(dtype: int | None = None, **others: Any) -> np.dtype | None:
     """The result type of an operator that has its input's unless an attribute says otherwise."""
     return None if dtype is None else ELEMENT_TYPES[dtype]
+
+
+def beside(x: Tensor, *sizes: Any) -> Tensor:
+    """Traced if a size varies, since NumPy's arithmetic with it would fix it."""
+    return as_traced(np.asarray(x)) if is_known(x) and any(map(varies, sizes)) else x
+
+
+def check_within(what: str, values: Tensor, most: int) -> None:
+    """It reads the verdict, which cuts the graph."""
+    if ((values < 0) | (beside(values, most) > most)).any():
+        raise ValueError(f"{what} must be from 0 to {most}.")

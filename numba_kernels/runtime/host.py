@@ -80,6 +80,7 @@ def host_target() -> Target:
     machine = host_machine()
     if machine.has("avx512f"):
         target = AVX512_BF16 if machine.has("avx512bf16") else AVX512
+        target = replace(target, word_dot=machine.has("avx512vnni"))
     elif machine.has("avx2"):
         target = AVX2
     else:

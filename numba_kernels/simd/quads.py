@@ -1,12 +1,14 @@
-"""The exact 8-bit dot product, on four neighbours along the summed axis held in one 32-bit lane."""
+"""Exact dot products, of the four bytes or two words along the summed axis that a 32-bit lane holds."""
 
 from collections.abc import Callable
+from functools import partial
 
 from llvmlite import ir
 
 from numba_kernels.simd.emit import builder, call, machine
 from numba_kernels.simd.lanes import join
 from numba_kernels.simd.vector import Vector, constant, ir_type
+from shapes.dtypes import ITEM_BYTES
 
 _X86_PRODUCTS = {
     4: ("sse2.pmadd.wd", "ssse3.pmadd.ub.sw.128"),
@@ -30,9 +32,17 @@ def _by_register(term: Term, lanes: int) -> Term:
     return in_parts
 
 
-def _vnni(a: Vector, b: Vector, sums: Vector) -> Vector:
-    name = f"llvm.x86.avx512.vpdpbusd.{32 * sums.lanes}"
-    return sums.like(call(name, sums.ir.type, [sums.ir, _as(a, "int8", 4), _as(b, "int8", 4)]))
+def _vnni_lanes() -> int:
+    return 16 if machine().has("avx512vnni") else 8 * machine().has("avxvnni")
+
+
+def _x86_lanes() -> int:
+    return 16 if machine().has("avx512bw") else 8 if machine().has("avx2") else 4
+
+
+def _vnni(name: str, dtype: str, a: Vector, b: Vector, sums: Vector) -> Vector:
+    arguments = [sums.ir, *(_as(own, dtype, 4 // ITEM_BYTES[dtype]) for own in (a, b))]
+    return sums.like(call(f"llvm.x86.avx512.{name}.{32 * sums.lanes}", sums.ir.type, arguments))
 
 
 def _arm_dot(name: str, a: Vector, b: Vector, sums: Vector) -> Vector:
@@ -85,7 +95,18 @@ def quad_terms(*, is_small: bool) -> list[Term]:
         return [_by_register(_arm_signed, 4)]
     if not cpu.triple.startswith("x86_64"):
         return list(map(_one_byte, range(4)))
-    if cpu.has("avx512vnni") or cpu.has("avxvnni"):
-        return [_by_register(_vnni, 16 if cpu.has("avx512vnni") else 8)]
+    if lanes := _vnni_lanes():
+        return [_by_register(partial(_vnni, "vpdpbusd", "int8"), lanes)]
     terms = [_small_bytes] if is_small and cpu.has("ssse3") else [_widened_bytes(False), _widened_bytes(True)]
-    return [_by_register(term, 16 if cpu.has("avx512bw") else 8 if cpu.has("avx2") else 4) for term in terms]
+    return [_by_register(term, _x86_lanes()) for term in terms]
+
+
+def add_word_pairs(a: Vector, b: Vector, sums: Vector) -> Vector:
+    """Both are signed."""
+    if not machine().triple.startswith("x86_64"):
+        return sums + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+    if lanes := _vnni_lanes():
+        return _by_register(partial(_vnni, "vpdpwssd", "int16"), lanes)(a, b, sums)
+    return _by_register(
+        lambda a, b, sums: _word_products(_as(a, "int16", 2), _as(b, "int16", 2), sums), _x86_lanes()
+    )(a, b, sums)

@@ -10,13 +10,13 @@ from shapes.broadcast import check_broadcasts_to
 from shapes.elementwise.expression import Call, Expression, X
 from shapes.elementwise.map import contiguous, emit_copy, emit_zeros
 from shapes.errors import ShapeError
-from shapes.integers import round_up
+from shapes.integers import ceil_div, round_up
 from shapes.layout.matrix import MatrixCopy
 from shapes.layout.reorder import pack_panels, plain
 from shapes.matmul.job import Right, TiledOperands
 from shapes.matmul.problem import Product, ProductAxis
 from shapes.matmul.tiled import Scheme, emit_tiled
-from shapes.operands import Input, Operands, Result
+from shapes.operands import CopyOperands, Input, Operands, Result
 from shapes.plan import Draft, spec
 from shapes.quantised.formula import Formula
 from shapes.quantised.product import column_totals, emit_byte_product
@@ -66,6 +66,7 @@ def _result(
         check_broadcasts_to(draft.op, "an addend", view.shape, (*x.shape[:-1], outputs))
     draft.normalise(expression=expression, dtype=dtype)
     out = draft.result((*x.shape[:-1], outputs), dtype)
+    draft.products = out.size * features
     return out.with_rank(max(out.rank, 2))
 
 
@@ -103,7 +104,31 @@ def plan_int8_linear(
     )
 
 
-def _emit_nibble_product(draft: Draft, a: View, blocks: View, out: View, end: Ended) -> None:
+def _in_blocks(draft: Draft, x: View, *, as_words: bool) -> View:
+    """With zeros up to a whole block."""
+    *rows, length = x.shape
+    if not (as_words or length % NIBBLE_BLOCK):
+        return contiguous(draft, x, "float32")
+    a = draft.temporary((*rows, round_up(length, NIBBLE_BLOCK)), "float32")
+    if as_words:
+        job, cycles = (
+            QuantiseJob(task_rows(prod(rows), length), length, a.shape[-1]),
+            x.size * draft.target.costs.norm_element,
+        )
+        draft.run(
+            spec("quantised.words"),
+            job,
+            CopyOperands(contiguous(draft, x, "float32"), a),
+            tasks=job.rows.parts,
+            cycles=cycles,
+        )
+    else:
+        emit_zeros(draft, a)
+        emit_copy(draft, x, a.restrided(x.shape, a.strides))
+    return a
+
+
+def _emit_nibble_product(draft: Draft, x: View, blocks: View, out: View, end: Ended) -> None:
     (columns, count, words), target = blocks.shape, draft.target
     kind, has_zeros = replace(float_tile(target, columns), ending=end.ending), words > CODE_WORDS + 1
     (packed,) = draft.pack(
@@ -112,11 +137,12 @@ def _emit_nibble_product(draft: Draft, a: View, blocks: View, out: View, end: En
     position_bytes = 4 * words * kind.columns // NIBBLE_BLOCK
     b = replace(packed, dtype="uint8").restrided((count * NIBBLE_BLOCK, columns), (position_bytes, 1))
     right = Right(next_pass=4 * packed.strides[0], stride=position_bytes, prefetches=True)
-    if prod(a.shape[:-1]) <= kind.shape.rows:
+    as_words = target.word_dot or prod(x.shape[:-1]) <= kind.shape.rows
+    a = _in_blocks(draft, x, as_words=as_words)
+    if as_words:
         kind = replace(kind, product="nibbles", b="uint8", has_zeros=has_zeros)
-        scheme = Scheme(
-            "matmul.nibbles", "few rows: the tile decodes the weights", kind, target.l1_bytes, right
-        )
+        reason = "x is rounded to 16 bits, block by block, and the tile decodes the weights"
+        scheme = Scheme("matmul.nibbles", reason, kind, target.l1_bytes * 4 // kind.columns, right)
     else:
         decoding = MatrixCopy(spec("quantised.nibbles", has_zeros), position_bytes, 1, kind.columns)
         right = replace(right, stride=kind.columns, packing=decoding)
@@ -135,21 +161,21 @@ def plan_int4_linear(
     expression: Expression = X,
     dtype: str = "float32",
 ) -> None:
-    """The same for `blocks` of (outputs, count, words), in float32.
+    """The same for `blocks` of (outputs, count, words).
 
     A block's words are its 32 codes, the first in the lowest bits; its scale; and perhaps an offset.
     A weight is code * scale + offset, and the offset is otherwise -8 * scale.
     """
     outputs, count, words = blocks.fixed().shape
-    assert count * NIBBLE_BLOCK >= features and words - CODE_WORDS in (1, 2) and blocks.dtype == "uint32"
+    assert (
+        count == ceil_div(features, NIBBLE_BLOCK)
+        and words - CODE_WORDS in (1, 2)
+        and blocks.dtype == "uint32"
+    )
     out = _result(draft, x, sources, features, outputs, expression, dtype)
     if not draft.needs_kernel:
         return
     a = plain(draft, x).with_rank(out.rank)
-    if features != count * NIBBLE_BLOCK or a.strides[-1] != 1 or a.dtype != "float32":
-        a, given = draft.temporary((*a.shape[:-1], count * NIBBLE_BLOCK), "float32"), a
-        emit_zeros(draft, a.restrided((*a.shape[:-1], a.shape[-1] - features), a.strides, features))
-        emit_copy(draft, given, a.restrided(given.shape, a.strides))
     formula = Formula("float32")
     whole = formula.whole(expression, (x, blocks, *(plain(draft, view) for view in sources)))
     formula.emit(

@@ -24,7 +24,7 @@ class TileKind:
     outer    a is one value, b is vectors
     pairs    the same, on pairs of bfloat16
     quads    the same, on four unsigned bytes of a and four signed ones of b. A burst is still 16 elements
-    nibbles  as outer, but b is blocks of 4-bit codes, each for two bursts
+    nibbles  the same, on pairs of 16-bit words and of 4-bit codes, in scaled blocks of two bursts
     grouped  `share` lanes at a time have one value of a, the next lanes the value `hop` on; b is a vector
     scaled   a is a vector, b is one value
     dot      both are vectors along the depth, and their lanes are summed at the end

@@ -160,3 +160,40 @@ def test_empty_arrays():
 def test_errors_name_their_cause(error, cause, call):
     with pytest.raises(error, match=cause):
         call()
+
+
+def test_a_new_array_of_the_batchs_size_is_not_traced_again():
+    traces = []
+
+    def loss(w, x):
+        traces.append(1)
+        return np.sum(np.tanh(np.ones((len(x), 3)) + x @ w))
+
+    gradient, w = nk.grad(loss), normal(0, 2, 3)
+    for rows in range(9, 20):
+        assert_close(gradient(w, x := normal(rows, rows, 2)), x.T @ (1 - np.tanh(1 + x @ w) ** 2), 1e-5)
+    assert len(traces) <= 2
+
+
+def test_a_nested_function_may_write_into_new_arrays():
+    def loss(w):
+        squares = np.zeros(3)
+        squares[1:] = w[1:] ** 2
+        return squares.sum()
+
+    gradient, w = nk.grad(loss), np.arange(3.0)
+    for own in (nk.compile(lambda w: gradient(w)), nk.compile(gradient), nk.grad(nk.compile(loss))):
+        assert_same(own(w), 2 * w)
+
+
+def test_an_inner_gradient_may_close_over_an_outer_value():
+    assert nk.grad(lambda x: x * nk.grad(lambda y: x * y)(1.0))(3.0) == 6
+
+
+def test_an_infinite_slope_reaches_only_the_maximum():
+    assert_same(nk.grad(lambda x: np.sqrt(x.max()))(np.array([-1.0, 0])), np.array([0, np.inf]))
+
+
+def test_an_option_cannot_be_traced():
+    with pytest.raises(TypeError, match="alpha must be a number"):
+        nk.grad(lambda alpha: nk.matmul(np.eye(2) * alpha, np.eye(2), alpha=alpha).sum())(np.array(2.0))

@@ -192,6 +192,7 @@ CALLS = [
         np.concatenate([a[0], b.T]),
         np.stack([n, n > 0], -1),
         np.hstack([b, b]),
+        np.dstack([b, b]),
         np.vstack([b, b[0]]),
     ),
     lambda a, b, n: (

@@ -10,7 +10,8 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import numba_kernels as nk
-from tests.onnx.models import build, int64, node, port
+from numba_kernels.onnx.walk import Walk
+from tests.onnx.models import build, int64, load, node, port
 
 CASES = {}
 rng = np.random.default_rng(0)
@@ -131,6 +132,13 @@ case(
     num_groups=2,
 )
 case("ReduceLogSumExp", "ReduceLogSumExp", lambda n: {"x": normal(n, 4) * 9}, constants={"axes": int64(0)})
+for corners in (0, 1):
+    case(
+        f"AffineGrid {corners}",
+        "AffineGrid",
+        lambda n: {"theta": normal(1, 2, 3), "sizes": int64(1, 2, n, 4)},
+        align_corners=corners,
+    )
 case("DepthToSpace", "DepthToSpace", lambda n: {"x": normal(2, 12, n, 3)}, blocksize=2, mode="CRD")
 
 
@@ -186,6 +194,28 @@ contributed(
     },
     num_heads=3,
 )
+contributed(
+    "MultiHeadAttention",
+    lambda n: {"q": normal(2, 4, 24), "k": normal(2, n, 24), "v": normal(2, n, 24)},
+    name=", causal across lengths",
+    num_heads=3,
+    unidirectional=1,
+)
+contributed(
+    "FusedGemm",
+    lambda n: {"a": normal(n, 4), "b": normal(4, 3)},
+    activation="LeakyRelu",
+    activation_alpha=0.3,
+)
+for activation, parameters in (("Clip", [-0.5, 1.0]), ("HardSigmoid", [0.3, 0.4])):
+    contributed(
+        "FusedConv",
+        lambda n: {"x": normal(1, 3, n, 5)},
+        name=activation,
+        constants={"w": normal(4, 3, 2, 2)},
+        activation=activation,
+        activation_params=parameters,
+    )
 
 
 def check(name, reference):
@@ -206,3 +236,37 @@ def test_against_the_evaluator(name):
 def test_against_onnxruntime(name):
     session = pytest.importorskip("onnxruntime").InferenceSession
     check(name, lambda model: session(model.SerializeToString()))
+
+
+def test_a_large_mean_does_not_ruin_a_normalisation():
+    x, gains = normal(2, 4, 50) / 10 + 300, {"s": np.ones(4, np.float32), "b": np.zeros(4, np.float32)}
+    grouped = load(
+        [node("GroupNormalization", "x,s,b", num_groups=4, epsilon=0.0)], x.shape, opset=21, **gains
+    )
+    centred = x - x.mean(-1, float, keepdims=True)
+    for model in (grouped, load([node("MeanVarianceNormalization", "x", axes=[2])], x.shape)):
+        assert_allclose(model(x), centred / centred.std(-1, keepdims=True), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["TopK", "Unique", "GatherElements", "GridSample linear", "AffineGrid 0"])
+def test_new_sizes_are_not_traced_again(name, monkeypatch):
+    (proto, feed, _), traces, walk = CASES[name], [], Walk.__call__
+    monkeypatch.setattr(Walk, "__call__", lambda *given: traces.append(1) or walk(*given))
+    model = nk.load_onnx(proto)
+    for size in range(10, 30):
+        model.run(None, feed(size))
+    assert len(traces) <= 4
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"n": np.int32([9, 1, 1])}, "from 0 to 5"),
+        ({"n": np.int32([1, -1, 1])}, "from 0 to 5"),
+        ({"h0": normal(1, 3, 6)}, "initial_h"),
+    ],
+)
+def test_a_recurrent_layer_names_what_does_not_fit(changes, message):
+    proto, feed, _ = CASES["LSTM forward, ragged"]
+    with pytest.raises(ValueError, match=message):
+        nk.load_onnx(proto).run(None, feed(5) | changes)

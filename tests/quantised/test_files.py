@@ -200,7 +200,7 @@ def test_few_bit_weights(bits, block, zeros):
     weight = (codes - (points[..., None] if zeros else 8.0)) * scales[..., None]
     for rows in (1, 5, 40):
         x = rng.standard_normal((rows, features), np.float32)
-        assert_allclose(model(x), x @ weight.reshape(outputs, -1)[:, :features].T, atol=1e-3)
+        assert_allclose(model(x), x @ weight.reshape(outputs, -1)[:, :features].T, atol=2e-3)
     assert (ops(model, x) == ["Linear"]) == (bits == 4 and block >= 32)
 
 

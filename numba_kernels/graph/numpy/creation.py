@@ -71,6 +71,13 @@ def _arange(*bounds: Any, **options: Any) -> Any:
     return current_tracer().ramp((max(stop - start, 0),), "int64", start, 1)
 
 
+def _made_by_numpy(name: str, shape: Any, *args: Any, **options: Any) -> Any:
+    """The error starts another trace, in which new arrays are traced, and so serve any size."""
+    if any(map(varies, shape if isinstance(shape, tuple | list) else [shape])):
+        raise TypeError(f"np.{name} would fix a size")
+    return getattr(np, name)(shape, *args, **options)
+
+
 CONVERTERS: dict[str, Callable[..., Any]] = {
     **{name: partial(_converted, name) for name in ("array", "asarray", "asanyarray")},
     "arange": _arange,
@@ -80,3 +87,4 @@ MAKERS = {
     name: partial(call_form, getattr(np, name), f"np.{name}") for name in ("empty", "full", "ones", "zeros")
 }
 """These and the converters are the functions that NumPy never hands to an operand."""
+PLAIN_MAKERS = {name: partial(_made_by_numpy, name) for name in MAKERS}

@@ -102,6 +102,9 @@ traces(np.vstack)(lambda tup: concatenate([_with_rank(part, 2) for part in tup])
 traces(np.column_stack)(
     lambda tup: concatenate([_with_rank(a, 2).T if np.ndim(a) < 2 else a for a in tup], 1)
 )
+traces(np.dstack)(
+    lambda tup: concatenate([a if np.ndim(a) > 2 else _with_rank(a, 2)[..., None] for a in tup], 2)
+)
 traces(np.atleast_1d)(lambda a: _with_rank(a, 1))
 traces(np.atleast_2d)(lambda a: _with_rank(a, 2))
 

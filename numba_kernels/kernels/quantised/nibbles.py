@@ -1,6 +1,4 @@
-"""Decodes 4-bit weights: in the tile's registers, or into a panel of floats that many tiles share."""
-
-from collections.abc import Iterator
+"""Decodes a panel of 4-bit weights into floats, which many tiles then share."""
 
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import codegen, routine
@@ -13,13 +11,12 @@ from shapes.target import BLOCK
 from shapes.tile.kind import CODE_WORDS, NIBBLE_BLOCK, NIBBLES_IN_A_WORD
 
 
-def decoded(block: Pointer, columns: Vector | int, word: Vector, has_zeros: bool) -> Iterator[Vector]:
-    """The vectors of weights in one row of words, of a block whose rows are `columns` apart."""
-    codes, floats = (block.cast("int32") + word * columns).load(BLOCK), block.cast("float32")
-    scale = (floats + columns * CODE_WORDS).load(BLOCK)
-    offset = (floats + columns * (CODE_WORDS + 1)).load(BLOCK) if has_zeros else scale * -8.0
-    for position in range(NIBBLES_IN_A_WORD):
-        yield fma(convert(codes >> 4 * position & 15, "float32"), scale, offset)
+def block_floats(block: Pointer, width: Vector, has_zeros: bool) -> tuple[Vector, Vector]:
+    """The scales and offsets of a vector of columns, in a block whose rows of words are `width` apart."""
+    scale = (block.cast("float32") + width * CODE_WORDS).load(BLOCK)
+    return scale, (block.cast("float32") + width * (CODE_WORDS + 1)).load(
+        BLOCK
+    ) if has_zeros else scale * -8.0
 
 
 def build(has_zeros: bool) -> Routine:
@@ -31,7 +28,9 @@ def build(has_zeros: bool) -> Routine:
                 rows = panel.cast("float32") + (block * CODE_WORDS + word) * NIBBLES_IN_A_WORD * width
                 for vector in repeat((columns + BLOCK - 1) // BLOCK):
                     start = (source + block * NIBBLE_BLOCK * copy.source_row).cast("int32") + vector * BLOCK
-                    for position, weights in enumerate(decoded(start, width, word, has_zeros)):
+                    codes, floats = (start + word * width).load(BLOCK), block_floats(start, width, has_zeros)
+                    for position in range(NIBBLES_IN_A_WORD):
+                        weights = fma(convert(codes >> 4 * position & 15, "float32"), *floats)
                         (rows + (width * position + vector * BLOCK)).store(weights)
 
     def nibbles(copy: MatrixCopy, source: Pointer, panel: Pointer, depth: int, columns: int) -> None:

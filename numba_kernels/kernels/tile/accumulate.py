@@ -4,24 +4,16 @@ import operator
 from collections.abc import Sequence
 from functools import reduce
 
-from numba_kernels.kernels.quantised.nibbles import decoded
-from numba_kernels.kernels.tile.multiply import (
-    Grid,
-    combiner,
-    multiply_add,
-    multiply_add_dots,
-    multiply_add_quads,
-)
+from numba_kernels.kernels.tile.multiply import Grid, combiner, multiply_add, multiply_add_dots
 from numba_kernels.simd.bridge import pointer_at
-from numba_kernels.simd.flow import Variable, opaque, repeat, settle, times, when
+from numba_kernels.simd.flow import Variable, opaque, settle, times, when
 from numba_kernels.simd.lanes import fold, padded
 from numba_kernels.simd.pointer import Pointer, walk
-from numba_kernels.simd.vector import Vector, constant, fma
+from numba_kernels.simd.vector import Vector, constant
 from shapes.dtypes import ITEM_BYTES, extremes
 from shapes.target import BLOCK
-from shapes.tile.kind import CODE_WORDS, DOT_COLUMNS, NIBBLE_BLOCK, NIBBLES_IN_A_WORD, TileKind
+from shapes.tile.kind import DOT_COLUMNS, TileKind
 
-_STREAMED_AHEAD_BYTES, _TWO_OFFSETS_BYTES = 2048, 32
 _TOGETHER = 4
 """So many positions of a burst share a prefetch of each vector of b. A rolled burst loops over them."""
 
@@ -80,39 +72,17 @@ class Accumulators:
                     ahead.value = opaque(ahead.value + stride * len(skips))
 
     def _rolled_burst(self, start: Pointer) -> None:
-        kind = self._kind
+        kind, ahead = self._kind, self._ahead
         # Multiples that an address can hold, so that one addition serves four positions.
         once, thrice = (opaque(self._b_stride * (ITEM_BYTES[kind.b] * count)) for count in (1, 3))
         a, b = Variable(start.a), Variable((self._b + start.b).as_integer())
         for _ in times(BLOCK // _TOGETHER):
             for position, skip in enumerate((0, once, once * 2, thrice)):
                 self._multiply_add(a.value, (pointer_at(b.value) + skip).cast(kind.b), position)
-            self._prefetch(kind.shape.vectors)
+            for _ in range(kind.shape.vectors):
+                pointer_at(ahead.value).prefetch(level=2)
+                ahead.value = opaque(ahead.value + self._ahead_stride)
             a.value, b.value = opaque(a.value + _TOGETHER), opaque(b.value + once * _TOGETHER)
-
-    def _prefetch(self, count: int) -> None:
-        for _ in range(count):
-            pointer_at(self._ahead.value).prefetch(level=2)
-            self._ahead.value = opaque(self._ahead.value + self._ahead_stride)
-
-    def _burst_of_quads(self, start: Pointer) -> None:
-        a_rows = [row + start.a for row in self._a_rows]
-        for position in range(0, BLOCK, 4):
-            b = self._b + (start.b + self._b_stride * position)
-            multiply_add_quads(self._kind, self._grids[0], [row + position for row in a_rows], b)
-        self._prefetch(self._kind.shape.vectors)
-
-    def _block_of_nibbles(self, start: Pointer) -> None:
-        kind, (grid,) = self._kind, self._grids
-        columns = self._b_stride * NIBBLE_BLOCK // (4 * (CODE_WORDS + 1 + kind.has_zeros))
-        for word in repeat(CODE_WORDS):
-            a_rows = [row + (start.a + word * NIBBLES_IN_A_WORD) for row in self._a_rows]
-            for v in range(kind.shape.vectors):
-                block = self._b + (start.b + 4 * BLOCK * v)
-                (block + (word * columns * 5 + _STREAMED_AHEAD_BYTES)).prefetch()
-                for position, weights in enumerate(decoded(block, columns, word, kind.has_zeros)):
-                    for row, a in zip(grid, a_rows, strict=True):
-                        row[v].value = fma(a[position], weights, row[v].value)
 
     def _lines(self, depth: Pointer) -> None:
         kind, length, a_stride = self._kind, depth.line_length, depth.a_stride
@@ -140,16 +110,10 @@ class Accumulators:
     def run(self, *, unrolled: bool = False) -> list[list[Vector]]:
         """The sums over the strip's whole depth."""
         kind, depth = self._kind, self._strip.depth
-        if kind.product == "quads":
+        if kind.is_dense:
             for start in walk(depth.bursts, depth.lines):
-                self._burst_of_quads(start)
-        elif kind.product == "nibbles":
-            for block in repeat((depth.lines.as_integer() - depth.bursts.as_integer()) // _TWO_OFFSETS_BYTES):
-                self._block_of_nibbles(depth.bursts + block * 2)
-        else:
-            for start in walk(depth.bursts, depth.lines) if kind.is_dense else ():
                 (self._unrolled_burst if unrolled else self._rolled_burst)(start)
-            self._lines(depth)
+        self._lines(depth)
         sums = [
             [reduce(combiner(kind), (total.value for total in chain)) for chain in zip(*rows, strict=True)]
             for rows in zip(*self._grids, strict=True)

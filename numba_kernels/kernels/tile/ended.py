@@ -3,6 +3,7 @@
 from numba_kernels.kernels.elementwise.loop import evaluate, scalars_of
 from numba_kernels.kernels.tile.accumulate import Accumulators
 from numba_kernels.kernels.tile.epilogue import clear_spare_lanes, offsets_in
+from numba_kernels.kernels.tile.few_bits import sums_of_nibbles, sums_of_quads
 from numba_kernels.kernels.tile.strip import Strip
 from numba_kernels.kernels.tile.sums import Sums
 from numba_kernels.runtime.compiler import Routine
@@ -61,6 +62,9 @@ def _finish(strip: Pointer, ending: Ending, rows: Pointer, height: Vector, sums:
 def build(kind: TileKind) -> Routine:
     tile_rows, width, ending = kind.shape.rows, kind.columns, kind.ending
     assert ending
+    through_depth = {"quads": sums_of_quads, "nibbles": sums_of_nibbles}.get(
+        kind.product, lambda *given: Accumulators(*given).run()
+    )
 
     @codegen
     def run_tiles(strip: Pointer) -> None:
@@ -71,8 +75,7 @@ def build(kind: TileKind) -> Routine:
             first, height = tile * least + at_most(tile, taller), where(tile < taller, least + 1, least)
             rows, partial = strip.rows + first, strip.partial.cast(kind.sums) + first * width
             for count in cases(height, range(1, tile_rows + 1)):
-                accumulators = Accumulators(kind, strip, [rows[r] for r in range(count)], ahead)
-                sums = Sums(accumulators.run(), count)
+                sums = Sums(through_depth(kind, strip, [rows[r] for r in range(count)], ahead), count)
                 with when(strip.resumes):
                     sums.add_spilled(partial)
                 sums.spill(pick(finishes, unfinished, partial))

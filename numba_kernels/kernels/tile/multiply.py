@@ -4,11 +4,10 @@ import operator
 from collections.abc import Callable
 
 from numba_kernels.simd.convert import convert
-from numba_kernels.simd.flow import Variable, settle
+from numba_kernels.simd.flow import Variable
 from numba_kernels.simd.lanes import join
 from numba_kernels.simd.pairs import dot_pairs
 from numba_kernels.simd.pointer import Pointer
-from numba_kernels.simd.quads import quad_terms
 from numba_kernels.simd.vector import Vector, fma, running_maximum
 from shapes.target import BLOCK
 from shapes.tile.kind import TileKind
@@ -41,16 +40,6 @@ def multiply_add(kind: TileKind, sums: Grid, a_rows: list[Pointer], b: Pointer) 
         value = widen(_load_a(kind, a))
         for total, column in zip(row, columns, strict=True):
             total.value = instruction(value, column, total.value)
-
-
-def multiply_add_quads(kind: TileKind, sums: Grid, a_rows: list[Pointer], b: Pointer) -> None:
-    for term in quad_terms(is_small=kind.is_small):
-        columns = [(b.cast("int32") + v * BLOCK).load(BLOCK) for v in range(kind.shape.vectors)]
-        for row, a in zip(sums, a_rows, strict=True):
-            quad = a.cast("int32").load().spread(BLOCK)
-            for total, column in zip(row, columns, strict=True):
-                total.value = term(quad, column, total.value)
-            settle(total.value for total in row)
 
 
 def multiply_add_dots(

@@ -29,8 +29,9 @@ def _branch_types(input_types: Any, then_branch: Any, else_branch: Any) -> Any:
 
 @converts("If", outputs=float("inf"), fixed=(0,), result_types=_branch_types)
 def branch(condition: Tensor, /, *, then_branch: Closure, else_branch: Closure) -> list[Tensor]:
-    (is_true,) = items_of(condition)
-    return then_branch() if is_true else else_branch()
+    if len(items := items_of(condition)) != 1:
+        raise ValueError(f"its condition must be one value, but has shape {condition.shape}.")
+    return then_branch() if items[0] else else_branch()
 
 
 def _in_graph(value: Tensor) -> Tensor:

@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from numba_kernels.onnx.converters.layers import AutoPad, conv, gemm
 from numba_kernels.onnx.converters.movement import gather
+from numba_kernels.onnx.converters.recurrent import ACTIVATIONS
 from numba_kernels.onnx.converters.reductions import layer_normalization, rms_normalization
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, along, cast, positions
+from numba_kernels.onnx.values import Tensor, along, apply, beside, cast, check_within, positions
 from numba_kernels.ops import activations, attention, matmul
 
 Flag = Literal[0, 1]
@@ -49,6 +51,60 @@ def fused_matmul(
 ) -> Tensor:
     a, b = (np.moveaxis(own, 0, -2) if moves else own for own, moves in ((a, transBatchA), (b, transBatchB)))
     return matmul.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB), alpha=alpha)
+
+
+def _activated(x: Tensor, name: str, parameters: Any) -> Tensor:
+    if name == "Clip":
+        return activations.clip(x, *parameters)
+    if name.lower() not in ACTIVATIONS:
+        raise NotImplementedError(f"activation={name!r} is not supported.")
+    formula, defaults = ACTIVATIONS[name.lower()]
+    given = (
+        default if own is None else own
+        for default, own in zip(defaults, (*parameters, None, None), strict=False)
+    )
+    return apply("map", x, expression=formula(*given), shape=x.shape, dtype=x.dtype.name)
+
+
+@_like_first("com.microsoft.FusedGemm")
+def fused_gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor = None,
+    /,
+    *,
+    activation: str,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    product = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return _activated(product, activation, (activation_alpha, activation_beta))
+
+
+@_like_first("com.microsoft.FusedConv")
+def fused_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor = None,
+    residual: Tensor = None,
+    /,
+    *,
+    activation: str = "",
+    activation_params: Any = (),
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Any = None,
+    group: int = 1,
+    kernel_shape: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    sums = _plus(conv(x, weight, bias, auto_pad=auto_pad, group=group, **window), residual)
+    return _activated(sums, activation, activation_params) if activation else sums
 
 
 def _inverse_root_mean_square(x: Tensor, axis: int, epsilon: float) -> Tensor:
@@ -111,6 +167,7 @@ def embed(
     epsilon: float = 1e-12,
     mask_index_type: int = 0,
 ) -> Any:
+    check_within("the token ids", ids, words.shape[0] - 1)
     place_ids = positions(ids.shape[1], "int64") if place_ids is None else place_ids
     total = _plus(
         gather(words, ids),
@@ -137,6 +194,8 @@ def _seen(mask: Tensor, batch: int, keys: int) -> Tensor:
 
 
 def _by_head(x: Tensor, heads: int) -> Tensor:
+    if heads < 1 or x.shape[2] % heads:
+        raise ValueError(f"a width of {x.shape[2]} cannot be shared by {heads} heads.")
     return np.swapaxes(x.reshape(*x.shape[:2], heads, x.shape[2] // heads), 1, 2)
 
 
@@ -206,6 +265,12 @@ def multi_head_attention(
         own if own.ndim == 4 else _by_head(_plus(own, shift), num_heads)
         for own, shift in zip(parts, shifts, strict=True)
     )
+    if unidirectional and q.shape[2] not in (1, k.shape[2]):
+        # As in onnxruntime, the first query lines up with the first new key, and the last sees all.
+        past, queries = 0 if past_k is None else past_k.shape[2], along(q.shape[2], 0, 2)
+        is_seen = along(past + k.shape[2], 1, 2) <= beside(queries, past) + past
+        is_seen = is_seen | (queries == q.shape[2] - 1)
+        score_bias, unidirectional = _plus(cast(np.where(is_seen, 0, -np.inf), q.dtype), score_bias), 0
     if past_k is not None:
         k, v = np.concatenate([past_k, k], 2), np.concatenate([past_v, v], 2)
     return (

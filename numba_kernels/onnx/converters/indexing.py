@@ -12,7 +12,9 @@ from numba_kernels.onnx.values import (
     Tensor,
     along,
     apply,
+    beside,
     cast,
+    check_within,
     integers,
     is_known,
     like,
@@ -31,7 +33,7 @@ def _flat_places(shape: Any, indices: list[Tensor]) -> Tensor:
     """In the first few axes of a shape. Each index is checked against its own axis, and may be negative."""
     flat: Tensor = np.array(0)
     for size, own in zip(shape, indices, strict=False):
-        flat = flat * size + gather(positions(size, "int64"), cast(own, np.int64))
+        flat = beside(flat, size) * size + gather(positions(size, "int64"), cast(own, np.int64))
     return flat
 
 
@@ -50,7 +52,8 @@ def _element_places(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 def _listed_places(x: Tensor, indices: Tensor, batch_axes: int = 0) -> tuple[Tensor, int]:
     """For indices whose last axis lists a position. With them comes how many axes of x they pick along."""
-    if not indices.ndim or batch_axes + indices.shape[-1] > x.ndim:
+    fits = batch_axes < indices.ndim and indices.shape[:batch_axes] == x.shape[:batch_axes]
+    if not fits or batch_axes + indices.shape[-1] > x.ndim:
         raise ShapeError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}.")
     batch = [along(indices.shape[i], i, indices.ndim - 1) for i in range(batch_axes)]
     listed = [*batch, *(indices[..., i] for i in range(fixed(indices.shape[-1])))]
@@ -167,7 +170,8 @@ def unique(x: Tensor, /, *, axis: int | None = None, sorted: Flag = 1) -> Any:
     starts = true_places(is_first)
     firsts, counts = (
         gather(order, starts),
-        np.concatenate([starts[1:], like(starts, [0])[: starts.shape[0] > 0] + count]) - starts,
+        np.concatenate([starts[1:], beside(like(starts, [0])[: starts.shape[0] > 0], count) + count])
+        - starts,
     )
     inverse = scattered(numbers, order, 1, np.cumsum(is_first) - 1)
     if not sorted:
@@ -194,6 +198,9 @@ def triangle(x: Tensor, k: Tensor = None, /, *, upper: Flag = 1) -> Tensor:
 
 @converts("ReverseSequence")
 def reverse_sequence(x: Tensor, lengths: Tensor, /, *, batch_axis: Flag = 1, time_axis: Flag = 0) -> Tensor:
+    if batch_axis == time_axis:
+        raise ValueError("its batch_axis and time_axis are the same.")
+    check_within("the lengths", lengths, x.shape[time_axis])
     steps, ends = along(x.shape[time_axis], time_axis, 2), np.expand_dims(lengths, time_axis)
     sources = [along(x.shape[batch_axis], batch_axis, 2), np.where(steps < ends, ends - 1 - steps, steps)]
     return gather(_as_rows(x, 2), _flat_places(x.shape, sources[:: 1 if time_axis else -1]))
@@ -237,7 +244,7 @@ def columns_to_image(
     for i, size in enumerate(padded):
         count = (size - (kernel[i] - 1) * dilations[i] - 1) // strides[i] + 1
         places = (
-            places * size
+            beside(places, size) * size
             + along(kernel[i], i, 2 * axes) * dilations[i]
             + along(count, axes + i, 2 * axes) * strides[i]
         )

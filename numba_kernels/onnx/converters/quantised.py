@@ -156,6 +156,22 @@ def _single(parameter: Tensor) -> Tensor:
     return parameter.reshape(()) if parameter.size == 1 else parameter
 
 
+def _in_floats(sums: Tensor, scale: Tensor, bias: Tensor, unit: Tensor) -> Tensor:
+    """A bias of integers is in the steps of the sums. The unit divides the scale, as in onnxruntime."""
+    if bias is not None and bias.dtype.kind == "i":
+        sums, bias = sums + bias, None
+    scale, bias = (
+        own if own is None or unit is None else own / _by_row(_single(unit)) for own in (scale, bias)
+    )
+    return cast(sums, scale.dtype) * scale if bias is None else cast(sums, scale.dtype) * scale + bias
+
+
+def requantised(
+    product: Callable[..., Tensor], scale: Tensor, zero: Tensor, /, *operands: Tensor, **options: Any
+) -> Tensor:
+    return _saturated(product(*operands, unit=scale, **options), _by_row(_single(zero)), zero.dtype)
+
+
 def scaled_matmul(
     a: Tensor,
     a_scale: Tensor,
@@ -170,16 +186,18 @@ def scaled_matmul(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
+    unit: Tensor = None,
 ) -> Tensor:
-    """In floats. A bias of integers is in the steps of the sums."""
+    """In floats, of that `unit`."""
     flags = {"transpose_a": bool(transA), "transpose_b": bool(transB)}
     sums = _integer_product("matmul of bytes", a, b, _by_row(a_zero), b_zero, **flags)
-    is_whole, scale = (
-        bias is not None and bias.dtype.kind == "i",
-        _by_row(_single(a_scale)) * _single(b_scale),
+    scale, bias = _by_row(_single(a_scale)) * _single(b_scale), bias if beta else None
+    return _in_floats(
+        sums,
+        scale if alpha == 1 else scale * alpha,
+        bias if beta in (0, 1) or bias is None else bias * beta,
+        unit,
     )
-    result = cast(sums + bias if is_whole else sums, scale.dtype) * (scale if alpha == 1 else scale * alpha)
-    return result if bias is None or is_whole or not beta else result + (bias if beta == 1 else bias * beta)
 
 
 @converts("QLinearMatMul")
@@ -194,8 +212,7 @@ def quantised_matmul(
     zero: Tensor,
     /,
 ) -> Tensor:
-    product = scaled_matmul(a, a_scale, a_zero, b, b_scale, b_zero)
-    return _saturated(product / _by_row(_single(scale)), _by_row(_single(zero)), zero.dtype)
+    return requantised(scaled_matmul, scale, zero, a, a_scale, a_zero, b, b_scale, b_zero)
 
 
 @converts("com.microsoft.QGemm", result_types=lambda types: types[8:9] or [np.dtype(np.float32)])
@@ -276,14 +293,13 @@ def scaled_conv(
     weight_zero: Tensor,
     bias: Tensor = None,
     /,
+    *,
+    unit: Tensor = None,
     **window: Any,
 ) -> Tensor:
     """As `scaled_matmul`."""
     sums = integer_conv(x, weight, zero, weight_zero, **window)
-    scale, bias = _spread(scale.reshape(()) * weight_scale, sums, 1), _spread(bias, sums, 1)
-    is_whole = bias is not None and bias.dtype.kind == "i"
-    result = cast(sums + bias if is_whole else sums, scale.dtype) * scale
-    return result if bias is None or is_whole else result + bias
+    return _in_floats(sums, _spread(scale.reshape(()) * weight_scale, sums, 1), _spread(bias, sums, 1), unit)
 
 
 @converts("QLinearConv")
@@ -313,12 +329,8 @@ def quantised_conv(
         "pads": pads,
         "strides": strides,
     }
-    floats = scaled_conv(x, x_scale, x_zero, weight, weight_scale, weight_zero, bias, group=group, **window)
-    return quantise(floats, scale, zero)
-
-
-def _requantised(floats: Tensor, scale: Tensor, zero: Tensor, like: Tensor) -> Tensor:
-    return quantise(floats, scale, np.zeros((), like.dtype) if zero is None else zero)
+    operands = x, x_scale, x_zero, weight, weight_scale, weight_zero, bias
+    return requantised(scaled_conv, scale.reshape(()), zero.reshape(()), *operands, group=group, **window)
 
 
 def _between_pairs(function: Callable[..., Tensor], operands: int, *inputs: Tensor) -> Tensor:
@@ -327,7 +339,9 @@ def _between_pairs(function: Callable[..., Tensor], operands: int, *inputs: Tens
         raise ValueError(f"it has {len(inputs)} inputs, but takes {3 * operands + 2}.")
     floats = (dequantise(*inputs[3 * i : 3 * i + 3]) for i in range(operands))
     scale, zero, *_ = *inputs[3 * operands :], None
-    return _requantised(function(*in_graph(*floats)), scale, zero, inputs[0])
+    return quantise(
+        function(*in_graph(*floats)), scale, np.zeros((), inputs[0].dtype) if zero is None else zero
+    )
 
 
 _like_first = partial(converts, result_types=lambda types: types[:1])
@@ -401,7 +415,7 @@ def few_bit_matmul(
     accuracy_level: int = 0,
     bits: Literal[2, 4, 8] = 4,
 ) -> Tensor:
-    """`accuracy_level` is the least that the file accepts. Ours is always float32."""
+    """`accuracy_level` is the least that the file accepts. Ours is always at least 16 bits."""
     if groups is not None:
         raise NotImplementedError("g_idx is not supported.")
     if min(K, N) < 1 or block_size < 16 or block_size & (block_size - 1) or codes.dtype != np.uint8:

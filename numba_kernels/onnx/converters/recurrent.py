@@ -9,7 +9,7 @@ import numpy as np
 
 from numba_kernels.onnx.converters.constants import filled
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, along, apply, cast, like
+from numba_kernels.onnx.values import Tensor, along, apply, cast, check_within, like
 from numba_kernels.ops import matmul
 from shapes import ShapeError
 from shapes.elementwise.expression import Expression, X, call
@@ -18,7 +18,7 @@ from shapes.matmul.recurrent import GATES
 Flag = Literal[0, 1]
 Direction = Literal["forward", "reverse", "bidirectional"]
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
-_ACTIVATIONS: dict[str, tuple[Callable[..., Expression], tuple[float, ...]]] = {
+ACTIVATIONS: dict[str, tuple[Callable[..., Expression], tuple[float, ...]]] = {
     "relu": (lambda: call("clamp", X, 0, inf), ()),
     "tanh": (lambda: call("tanh", X), ()),
     "sigmoid": (lambda: call("sigmoid", X), ()),
@@ -39,9 +39,9 @@ def _activations(names: list[str], alphas: Any, betas: Any) -> tuple[Expression,
     """Only those that take an alpha or a beta use one up."""
     given, found = (iter(alphas or ()), iter(betas or ())), []
     for name in names:
-        if name.lower() not in _ACTIVATIONS:
+        if name.lower() not in ACTIVATIONS:
             raise ValueError(f"{name!r} is no activation.")
-        formula, defaults = _ACTIVATIONS[name.lower()]
+        formula, defaults = ACTIVATIONS[name.lower()]
         found.append(formula(*map(next, given, defaults)))
     return tuple(found)
 
@@ -77,6 +77,15 @@ def _recur(
         raise ShapeError(
             f"the weights {weight.shape} and {recurrence.shape} do not fit x of shape {x.shape}."
         )
+    for name, given, shape in (
+        ("B", bias, (ways, 2 * width)),
+        ("initial_h", first_h, (ways, batch, size)),
+        ("initial_c", first_c, (ways, batch, size)),
+    ):
+        if given is not None and given.shape != shape:
+            raise ShapeError(f"its {name} must have shape {shape}, not {given.shape}.")
+    if lengths is not None:
+        check_within("its sequence_lens", lengths, steps)
     bias = np.zeros((ways, 2 * width), x.dtype) if bias is None else bias
     early, late, extra = bias[:, :width], bias[:, width:], peepholes
     if linear_before_reset:

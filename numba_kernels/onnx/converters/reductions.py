@@ -120,6 +120,25 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, /, *, epsilon
     return reductions.layer_norm(x, axis=2, eps=epsilon) * scale + bias
 
 
+# ONNX's own functions for these two take the variance as a difference of squares, which a large mean ruins.
+@converts("GroupNormalization")
+def group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, /, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    """Before opset 21, the scale and the bias are one for each group."""
+    if num_groups < 1 or x.shape[1] % num_groups:
+        raise ValueError(f"x of shape {x.shape} has no {num_groups} groups.")
+    grouped = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups, prod(x.shape[2:]))
+    scale, bias = (own.reshape(num_groups, -1, 1) for own in (scale, bias))
+    return (reductions.layer_norm(grouped, axis=2, eps=epsilon) * scale + bias).reshape(x.shape)
+
+
+@converts("MeanVarianceNormalization")
+def mean_variance_normalization(x: Tensor, /, *, axes: Any = (0, 2, 3)) -> Tensor:
+    centred = x - _reduce("mean", x, axes=axes)
+    return centred / (np.sqrt(_reduce("mean", centred * centred, axes=axes)) + 1e-9)
+
+
 @converts("LRN")
 def local_response(
     x: Tensor, /, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0

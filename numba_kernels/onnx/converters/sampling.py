@@ -12,7 +12,15 @@ import numpy as np
 from numba_kernels.onnx.converters.movement import gather
 from numba_kernels.onnx.converters.resize import cubic_weight
 from numba_kernels.onnx.registry import converts
-from numba_kernels.onnx.values import Tensor, along, cast, check_table_length, positions
+from numba_kernels.onnx.values import (
+    Tensor,
+    along,
+    beside,
+    cast,
+    check_table_length,
+    check_within,
+    integers,
+)
 
 _Taps = list[tuple[Tensor, Tensor]]
 """Along one axis: each tap's pixel, which is inside the image, and its weight, which is 0 if it was not."""
@@ -37,7 +45,7 @@ def _weighted(x: Tensor, images: Tensor, axes: list[_Taps]) -> list[Tensor]:
     for taps in product(*axes):
         place = images
         for size, (pixel, _) in zip(x.shape[2:], taps, strict=True):
-            place = place * size + pixel
+            place = beside(place, size) * size + pixel
         weight: Any = prod(own for _, own in taps)
         terms.append(np.where(weight[..., None] == 0, 0, gather(rows, place) * weight[..., None]))
     return terms
@@ -68,6 +76,21 @@ def grid_sample(
         inside = partial(_kept_inside, padding_mode, low, high, size)
         axes.append(_taps(at, size, kind, inside) if kind == "cubic" else _taps(inside(at), size, kind))
     return np.moveaxis(reduce(add, _weighted(x, along(x.shape[0], 0, x.ndim - 1), axes)), -1, 1)
+
+
+@converts("AffineGrid", fixed=(1,))
+def affine_grid(theta: Tensor, shape: Tensor, /, *, align_corners: Literal[0, 1] = 0) -> Tensor:
+    """ONNX's own function for it fails on a batch of one."""
+    images, _, *sizes = integers(shape)
+    if theta.shape != (images, axes := len(sizes), axes + 1):
+        raise ValueError(f"theta of shape {theta.shape} does not fit a size of {integers(shape)}.")
+    columns = np.moveaxis(theta, -1, 0).reshape(axes + 1, images, *[1] * axes, axes)
+    grid = columns[axes]
+    for axis, size in enumerate(sizes):
+        at = along(size, 1 + axis, axes + 2, theta.dtype.name) * 2 - (size - 1)
+        at = at / (size - align_corners) if size > align_corners else at - 1
+        grid = grid + at * columns[axes - 1 - axis]
+    return grid
 
 
 @converts("RoiAlign", since=16)
@@ -108,8 +131,8 @@ def roi_align(
         )
         is_near, live = (at >= -1) & (at <= size), live & (samples < count)
         axes.append(_taps(np.where(is_near, np.clip(at, 0, size - 1), -2), size, "linear"))
-    checked = gather(positions(x.shape[0], "int64"), images).reshape(-1, 1, 1, 1, 1)
-    terms, live = _weighted(x, checked, axes), live[..., None]
+    check_within("the batch indices", images, x.shape[0] - 1)
+    terms, live = _weighted(x, images.reshape(-1, 1, 1, 1, 1), axes), live[..., None]
     if mode == "max":
         peaks = np.where(live, np.stack(terms).max(0), -np.inf).max((3, 4))
         return np.moveaxis(np.where(live.any((3, 4)), peaks, 0), -1, 1)

@@ -101,6 +101,17 @@ RECIPES = {
     "matmul": Recipe(lambda x: nk.matmul(x, ones(3, 2)), None, of_empty=(0, 2)),
     "attention": Recipe(lambda x: nk.attention(x, ones(4, 3), ones(4, 2)), None, of_empty=(0, 2)),
     "Linear": Recipe(nk.Linear(ones(2, 3)), None, of_empty=(0, 2)),
+    **{
+        f"Linear in {own}": Recipe(
+            lambda x, own=own: nk.Linear(ones(2, 3), precision=own)(x), None, of_empty=(0, 2)
+        )
+        for own in ("int8", "int4")
+    },
+    "matmul of bytes": Recipe(
+        lambda x: nk.matmul(x.astype("u1"), np.ones((3, 2), "i1"), dtype="i4").astype("f4"),
+        None,
+        of_empty=(0, 2),
+    ),
     "matmul_grad of a": Recipe(lambda x: nk.matmul_grad(x, ones(3, 2), ones(0, 2))[0], None),
     "matmul_grad of b": Recipe(lambda x: nk.matmul_grad(ones(2, 0), x, ones(2, 3))[1], None),
     **{name + f"{axes}d": window(name, axes, *own) for name, own in WINDOWS.items() for axes in (1, 2, 3)},
@@ -112,7 +123,7 @@ RECIPES = {
 
 
 ONLY_IN_GRAPHS = {"assign", "strips", "scatter_add", "conv_weight_grad", "pool_grad", "interpolate_grad"}
-ONLY_IN_GRAPHS |= {"scatter", "order", "suppress", "recurrent"}
+ONLY_IN_GRAPHS |= {"scatter", "order", "suppress", "recurrent", "integer_conv"}
 """Random NumPy programs, and the tests of gradients and of models, bring these their 0-D and empty arrays."""
 
 
