@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from inspect import signature
+from operator import methodcaller
 from typing import Any, Literal
 
 import numpy as np
@@ -59,14 +60,15 @@ _LINEAR = WeightedOperator("Linear", plan_linear, _take_in_linear)
 _GRADS = [Operator("matmul_grad", plan_matmul_grad, _take_in_grad, {"of": of}, f" of {of}") for of in "ab"]
 
 
+def _as_factor(name: str, given: Any) -> Any:
+    return given if isinstance(given, Deferred) else intake.as_operand("matmul", name, given)
+
+
 def _in_type(dtype: str, operands: tuple[Any, ...], out: Any, options: dict[str, Any]) -> Any:
     """As in NumPy, the factors are converted to that type first."""
     (a, b, *addends), first = operands, Probe if isinstance(operands[0], Probe) else lambda own: own
     a = a.value if isinstance(a, Probe) else a
-    a, b = (
-        own if isinstance(own, Deferred) else intake.as_operand("matmul", name, own)
-        for name, own in (("a", a), ("b", b))
-    )
+    a, b = _as_factor("a", a), _as_factor("b", b)
     if dtype == "int32" and all(own.dtype in (np.int8, np.uint8) for own in (a, b)):
         addends = [
             own if isinstance(own, Deferred) else intake.as_side_operand("matmul", "an addend", own, dtype)
@@ -153,7 +155,7 @@ class Linear(Layer):
     __module__ = "numba_kernels"
     _stored: Quantised | None = None
 
-    weight = Shown(lambda layer: layer._shown_weight())
+    weight = Shown(methodcaller("_shown_weight"))
     precision: Shown[str] = Shown(lambda layer: layer._options.get("precision", "float32"))
 
     def __init__(

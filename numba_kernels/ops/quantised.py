@@ -19,7 +19,7 @@ from shapes.tile.kind import CODE_WORDS, NIBBLE_BLOCK
 FewBits = Literal["int8", "int4"]
 _AT_ONCE = 2**18
 """Weights are quantised so many at a time, so that the temporaries stay in the cache."""
-_LEVELS_TRIED = 8, 8.5, 9, 7.5
+_LEVELS_TRIED = np.array([8, 8.5, 9, 7.5], np.float32)
 """What a block's largest weight may be in steps. Clipping it a little can suit the others better."""
 
 
@@ -50,7 +50,7 @@ def nibble_blocks(codes: np.ndarray, scales: np.ndarray, zeros: np.ndarray | Non
     return np.concatenate([words, np.stack(floats, -1).astype(np.float32).view(np.uint32)], -1)
 
 
-def _in_steps(weights: np.ndarray, scales: np.ndarray, low: int, high: int) -> np.ndarray:
+def _in_steps(weights: np.ndarray, scales: Any, low: int, high: int) -> np.ndarray:
     return np.rint(weights / np.where(scales, scales, 1)).clip(low, high)
 
 
@@ -67,8 +67,8 @@ def _nibbles(rows: np.ndarray) -> np.ndarray:
     blocks = np.pad(rows, ((0, 0), (0, -rows.shape[1] % NIBBLE_BLOCK))).reshape(len(rows), -1, NIBBLE_BLOCK)
     peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(-1, keepdims=True), -1)
     units = blocks / np.where(peaks, -peaks, 1)
-    misses = (units - _in_steps(units, np.float32(1 / own), -8, 7) / own for own in _LEVELS_TRIED)
-    levels = np.float32(_LEVELS_TRIED)[np.argmin([np.einsum("ijk,ijk->ij", own, own) for own in misses], 0)]  # type: ignore[index]
+    misses = (units - _in_steps(units, 1 / own, -8, 7) / own for own in _LEVELS_TRIED)
+    levels = _LEVELS_TRIED[np.argmin([np.einsum("ijk,ijk->ij", own, own) for own in misses], 0)]
     scales = -peaks / levels[..., None]
     codes = (_in_steps(blocks, scales, -8, 7) + 8).astype(np.uint8)
     return nibble_blocks(codes[..., ::2] | codes[..., 1::2] << 4, scales[..., 0])

@@ -1,5 +1,7 @@
 """Copies a matrix of bytes, joining each four rows into one row of quads. The rows come in whole fours."""
 
+from collections.abc import Callable
+
 from numba_kernels.kernels.layout.matrix import fill_rows
 from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, codegen, routine
@@ -12,12 +14,15 @@ _LANES = 16
 _quads = cast_to("uint32")
 
 
-def _join(source: Pointer, row_stride: Vector, destination: Pointer, lanes: int) -> None:
-    a, b, c, d = (convert((source + row_stride * i).load(lanes), "uint32") << 8 * i for i in range(4))
-    destination.store(a | b | c | d)
+def _joiner(lanes: int) -> Callable[..., None]:
+    def join(source: Pointer, row_stride: Vector, destination: Pointer) -> None:
+        a, b, c, d = (convert((source + row_stride * i).load(lanes), "uint32") << 8 * i for i in range(4))
+        destination.store(a | b | c | d)
+
+    return codegen(join)
 
 
-_join_one, _join_vector = (codegen(lambda *given, lanes=lanes: _join(*given, lanes)) for lanes in (0, _LANES))
+_join_one, _join_vector = _joiner(0), _joiner(_LANES)
 
 
 def quads(copy: MatrixCopy, source: Pointer, place: Pointer, rows: int, columns: int) -> None:

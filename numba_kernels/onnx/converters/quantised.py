@@ -259,7 +259,8 @@ def matmul_to_float(
 def matmul_by_range(
     a: Tensor, b: Tensor, scale: Tensor, zero: Tensor = None, bias: Tensor = None, /
 ) -> Tensor:
-    return scaled_matmul(*quantise_by_range(a), b, scale, zero, bias)
+    codes, a_scale, a_zero = quantise_by_range(a)
+    return scaled_matmul(codes, a_scale, a_zero, b, scale, zero, bias)
 
 
 @converts("ConvInteger")
@@ -444,7 +445,7 @@ def few_bit_matmul(
     key = (
         shape,
         K,
-        *(sha256(np.ascontiguousarray(part)).digest() for part in (scales, zeros) if part is not None),
+        *(sha256(part.tobytes()).digest() for part in (scales, zeros) if part is not None),
     )
     product = apply("Linear in int4", a, _derived(codes, key, in_blocks), features=K)
     return product if bias is None else product + bias

@@ -28,6 +28,11 @@ def test_matmul():
     assert_same(nk.matmul(ROWS, weight), ROWS @ weight)
 
 
+def test_matmul_of_bytes():
+    a, b = RNG.integers(256, size=(7, 70), dtype=np.uint8), RNG.integers(-128, 128, (70, 32), np.int8)
+    assert_same(nk.matmul(a, b, dtype=np.int32), a.astype(np.int32) @ b)
+
+
 @pytest.mark.parametrize(("algorithm", "groups"), [("direct", 1), ("winograd", 1), ("direct", 32)])
 def test_convolution(algorithm, groups):
     weight = data.integers(RNG, (32, 32 // groups, 3, 3))
