@@ -62,7 +62,7 @@ def _is_operand(function: Callable[..., Any], argument: int | str) -> bool:
     """Whether the array at this position or keyword is passed to the step, rather than fixed as an option."""
     if isinstance(argument, str):
         return argument in (_ATTENTION_KEYWORDS if function is attention else _OPERAND_KEYWORDS)
-    if not getattr(function, "__module__", "").startswith("numba_kernels.ops"):
+    if not str(getattr(function, "__module__", "")).startswith("numba_kernels.ops"):
         return True
     return not set(list(signature(function).parameters)[argument : argument + 1]) & _OPTIONS_GIVEN_AS_LISTS
 
@@ -74,6 +74,11 @@ def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> BoundSte
     `out` overlaps none. Python scalars, options and a layer's weights are fixed, and so is an array
     given by a keyword other than x, y, a, b, weight, bias and residual, or for `attention` q, k, v and mask.
     Inside `@njit` it runs serially, with scratch of its own, so it is safe in `prange`.
+
+    >>> step, out = nk.bind(lambda x: 2 * x + 1, np.zeros(3)), np.empty(3)
+    >>> step(np.arange(3.0), out)  # or in @njit code
+    >>> out
+    array([1., 3., 5.])
     """
     if unwrapped("bind", kwargs.pop("out", None)) is not None:
         raise TypeError("bind: out is passed to the step, not to bind.")

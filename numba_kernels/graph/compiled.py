@@ -242,6 +242,10 @@ def compile(
     `fn` uses NumPy, our functions and layers, and arrays that it closes over, which are copied when it is
     traced. In any `precision`, inputs and results stay float32. `algorithm` is for
     every convolution that does not name its own. Also a decorator.
+
+    >>> standardise = nk.compile(lambda x: (x - x.mean()) / x.std())
+    >>> standardise(np.array([1.0, 5]))
+    array([-1.,  1.])
     """
     options.choice("compile", "precision", precision, _PRECISIONS)
     options.choice("compile", "algorithm", algorithm, _ALGORITHMS)

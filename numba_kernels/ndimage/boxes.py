@@ -1,5 +1,7 @@
 """The mean, the largest and the smallest of each window."""
 
+from __future__ import annotations
+
 import warnings
 from typing import Any
 
@@ -58,7 +60,11 @@ def uniform_filter(
     *,
     axes: Integers | None = None,
 ) -> Request:
-    """The mean of each box of `size`."""
+    """The mean of each box of `size`.
+
+    >>> nk.ndimage.uniform_filter([0.0, 0, 4, 0, 0], 2)
+    array([0., 0., 2., 2., 0.])
+    """
     return _box(Request("uniform_filter", input, output, cval), "sum", axes, size, origin, mode)
 
 
@@ -72,7 +78,11 @@ def uniform_filter1d(
     cval: float = 0.0,
     origin: int = 0,
 ) -> Request:
-    """The mean of each `size` neighbours along one axis."""
+    """The mean of each `size` neighbours along one axis.
+
+    >>> nk.ndimage.uniform_filter1d([0.0, 0, 4, 0, 0], 2)
+    array([0., 0., 2., 2., 0.])
+    """
     return _along(Request("uniform_filter1d", input, output, cval), "sum", axis, size, origin, mode)
 
 
@@ -88,7 +98,11 @@ def maximum_filter(
     *,
     axes: Integers | None = None,
 ) -> Request:
-    """The largest element, or NaN, of each box of `size`, or under each `footprint`."""
+    """The largest element, or NaN, of each box of `size`, or under each `footprint`.
+
+    >>> nk.ndimage.maximum_filter([1, 5, 2, 3, 0], 3)
+    array([5, 5, 5, 3, 3])
+    """
     return _extreme(
         Request("maximum_filter", input, output, cval), "max", size, footprint, axes, origin, mode
     )
@@ -104,7 +118,11 @@ def maximum_filter1d(
     cval: float = 0.0,
     origin: int = 0,
 ) -> Request:
-    """The largest of each `size` neighbours along one axis."""
+    """The largest of each `size` neighbours along one axis.
+
+    >>> nk.ndimage.maximum_filter1d([1, 5, 2, 3, 0], 3)
+    array([5, 5, 5, 3, 3])
+    """
     return _along(Request("maximum_filter1d", input, output, cval), "max", axis, size, origin, mode)
 
 
@@ -120,7 +138,11 @@ def minimum_filter(
     *,
     axes: Integers | None = None,
 ) -> Request:
-    """The smallest element, or NaN, of each box of `size`, or under each `footprint`."""
+    """The smallest element, or NaN, of each box of `size`, or under each `footprint`.
+
+    >>> nk.ndimage.minimum_filter([1, 5, 2, 3, 0], 3)
+    array([1, 1, 2, 0, 0])
+    """
     return _extreme(
         Request("minimum_filter", input, output, cval), "min", size, footprint, axes, origin, mode
     )
@@ -136,5 +158,9 @@ def minimum_filter1d(
     cval: float = 0.0,
     origin: int = 0,
 ) -> Request:
-    """The smallest of each `size` neighbours along one axis."""
+    """The smallest of each `size` neighbours along one axis.
+
+    >>> nk.ndimage.minimum_filter1d([1, 5, 2, 3, 0], 3)
+    array([1, 1, 2, 0, 0])
+    """
     return _along(Request("minimum_filter1d", input, output, cval), "min", axis, size, origin, mode)

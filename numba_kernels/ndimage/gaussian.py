@@ -1,5 +1,7 @@
 """The Gaussian, and its derivatives."""
 
+from __future__ import annotations
+
 from functools import lru_cache
 from math import isfinite
 from numbers import Integral
@@ -64,7 +66,11 @@ def gaussian_filter1d(
     *,
     radius: int | None = None,
 ) -> Request:
-    """`gaussian_filter` along one axis."""
+    """`gaussian_filter` along one axis.
+
+    >>> nk.ndimage.gaussian_filter1d([0.0, 0, 4, 0, 0], 1).round(2)
+    array([0.23, 0.97, 1.6 , 0.97, 0.23])
+    """
     request = Request("gaussian_filter1d", input, output, cval)
     _blur(request, read_axis(axis, request.rank), sigma, order, mode, radius, truncate)
     return request
@@ -83,7 +89,11 @@ def gaussian_filter(
     radius: Integers | None = None,
     axes: Integers | None = None,
 ) -> Request:
-    """A blur by a Gaussian, or by its derivative of that `order`, cut at `radius` or `truncate` sigmas."""
+    """A blur by a Gaussian, or by its derivative of that `order`, cut at `radius` or `truncate` sigmas.
+
+    >>> nk.ndimage.gaussian_filter([0.0, 0, 4, 0, 0], 1).round(2)
+    array([0.23, 0.97, 1.6 , 0.97, 0.23])
+    """
     request = Request("gaussian_filter", input, output, cval)
     _blur_all(request, read_axes(request.op, axes, request.rank), sigma, order, mode, truncate, radius)
     return request
@@ -111,7 +121,11 @@ def gaussian_laplace(
     axes: Integers | None = None,
     **kwargs: Any,
 ) -> Request:
-    """The sum of the Gaussian's second derivatives along `axes`. It takes `truncate` and `radius` too."""
+    """The sum of the Gaussian's second derivatives along `axes`. It takes `truncate` and `radius` too.
+
+    >>> nk.ndimage.gaussian_laplace([0.0, 0, 4, 0, 0], 1).round(2)
+    array([ 0.79,  0.01, -1.6 ,  0.01,  0.79])
+    """
     request = Request(op := "gaussian_laplace", input, output, cval)
     axes = read_axes(op, axes, request.rank)
     # SciPy takes the sigmas in the order of `axes`, unless those are all the axes.
@@ -133,6 +147,9 @@ def gaussian_gradient_magnitude(
     """The norm of the Gaussian's first derivatives along `axes`. It takes `truncate` and `radius` too.
 
     As in SciPy, `sigma` is for every axis of the input, whatever `axes` says.
+
+    >>> nk.ndimage.gaussian_gradient_magnitude([0.0, 0, 4, 0, 0], 1).round(2)
+    array([0.38, 0.97, 0.  , 0.97, 0.38])
     """
     request = Request(op := "gaussian_gradient_magnitude", input, output, cval)
     axes = read_axes(op, axes, request.rank)

@@ -1,5 +1,7 @@
 """Filters with given weights, and those that find edges."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -75,7 +77,11 @@ def correlate(
     *,
     axes: Integers | None = None,
 ) -> Request:
-    """The sum of each window times `weights`, which has an axis for each of `axes`."""
+    """The sum of each window times `weights`, which has an axis for each of `axes`.
+
+    >>> nk.ndimage.correlate([0.0, 0, 4, 0, 0], [1, 2, 3])
+    array([ 0., 12.,  8.,  4.,  0.])
+    """
     return _weighted(Request("correlate", input, output, cval), weights, axes, origin, mode, flips=False)
 
 
@@ -90,7 +96,11 @@ def convolve(
     *,
     axes: Integers | None = None,
 ) -> Request:
-    """`correlate` with the weights flipped."""
+    """`correlate` with the weights flipped.
+
+    >>> nk.ndimage.convolve([0.0, 0, 4, 0, 0], [1, 2, 3])
+    array([ 0.,  4.,  8., 12.,  0.])
+    """
     return _weighted(Request("convolve", input, output, cval), weights, axes, origin, mode, flips=True)
 
 
@@ -104,7 +114,11 @@ def correlate1d(
     cval: float = 0.0,
     origin: int = 0,
 ) -> Request:
-    """The sum of each window along one axis times `weights`."""
+    """The sum of each window along one axis times `weights`.
+
+    >>> nk.ndimage.correlate1d([0.0, 0, 4, 0, 0], [1, 2, 3])
+    array([ 0., 12.,  8.,  4.,  0.])
+    """
     return _weighted_along(
         Request("correlate1d", input, output, cval), weights, axis, origin, mode, flips=False
     )
@@ -120,7 +134,11 @@ def convolve1d(
     cval: float = 0.0,
     origin: int = 0,
 ) -> Request:
-    """`correlate1d` with the weights flipped."""
+    """`correlate1d` with the weights flipped.
+
+    >>> nk.ndimage.convolve1d([0.0, 0, 4, 0, 0], [1, 2, 3])
+    array([ 0.,  4.,  8., 12.,  0.])
+    """
     return _weighted_along(
         Request("convolve1d", input, output, cval), weights, axis, origin, mode, flips=True
     )
@@ -139,7 +157,11 @@ def _edges(request: Request, axis: Any, mode: Any, smoothing: np.ndarray) -> Req
 def sobel(
     input: ArrayLike, axis: int = -1, output: Output = None, mode: Modes = "reflect", cval: float = 0.0
 ) -> Request:
-    """The weights (-1, 0, 1) along `axis`, and (1, 2, 1) along every other."""
+    """The weights (-1, 0, 1) along `axis`, and (1, 2, 1) along every other.
+
+    >>> nk.ndimage.sobel([0.0, 0, 4, 0, 0])
+    array([ 0.,  4.,  0., -4.,  0.])
+    """
     return _edges(Request("sobel", input, output, cval), axis, mode, np.array([1, 2, 1]))
 
 
@@ -147,7 +169,11 @@ def sobel(
 def prewitt(
     input: ArrayLike, axis: int = -1, output: Output = None, mode: Modes = "reflect", cval: float = 0.0
 ) -> Request:
-    """The weights (-1, 0, 1) along `axis`, and (1, 1, 1) along every other."""
+    """The weights (-1, 0, 1) along `axis`, and (1, 1, 1) along every other.
+
+    >>> nk.ndimage.prewitt([0.0, 0, 4, 0, 0])
+    array([ 0.,  4.,  0., -4.,  0.])
+    """
     return _edges(Request("prewitt", input, output, cval), axis, mode, np.array([1, 1, 1]))
 
 
@@ -160,7 +186,11 @@ def laplace(
     *,
     axes: Integers | None = None,
 ) -> Request:
-    """The sum of the second differences, (1, -2, 1), along each of `axes`."""
+    """The sum of the second differences, (1, -2, 1), along each of `axes`.
+
+    >>> nk.ndimage.laplace([0.0, 0, 4, 0, 0])
+    array([ 0.,  4., -8.,  4.,  0.])
+    """
     request = Request(op := "laplace", input, output, cval)
     modes = by_axis(op, read_axes(op, axes, request.rank), mode=mode)
     reaches = [read_reach(op, axis, 3, 0, own) for axis, own in modes]

@@ -13,6 +13,11 @@ def load_onnx(model: Any, precision: Precision = "float32", algorithm: Algorithm
 
     Whatever is unsupported in the model is listed in one NotImplementedError. With algorithm="direct", no
     convolution uses Winograd.
+
+    >>> import onnx.parser
+    >>> text = '<opset_import: ["": 17]> m (float[n] x) => (float[n] y) { y = Relu(x) }'
+    >>> nk.load_onnx(onnx.parser.parse_model(text))([-1, 2])
+    array([0., 2.], dtype=float32)
     """
     from numba_kernels.onnx.model import Model
     from numba_kernels.onnx.reading import read_model

@@ -1,5 +1,7 @@
 """Scaled dot-product attention."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -35,5 +37,8 @@ def attention(
     `scale` defaults to depth ** -0.5. k and v may have fewer heads, each serving that many neighbours in q.
     A mask of floats is added, and one of bools says which keys may be seen. With `causal` the last query sees
     every key, and each earlier one a key fewer. A query that sees no key gives zeros.
+
+    >>> nk.attention(np.ones((2, 4)), np.ones((2, 4)), [[1.0], [3]], causal=True).ravel()
+    array([1., 2.])
     """
     return _ATTENTION((q, k, v, mask), out, {"causal": causal, "scale": scale})

@@ -30,6 +30,9 @@ class Blocked:
     Signals (NCL) and volumes (NCDHW) are stored alike.
     `shape` and `dtype` are those of the array that it stands for, and `np.asarray` gives that array.
     `+ - * /` with another Blocked or a Python number give a Blocked, and with an array give an array.
+
+    >>> np.asarray(nk.to_blocked(np.ones((1, 3, 8, 8))) * 2).mean()
+    np.float64(2.0)
     """
 
     __module__ = "numba_kernels"

@@ -1,5 +1,7 @@
 """`clip`, whose bounds are numbers or arrays, under our names or NumPy's."""
 
+from __future__ import annotations
+
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -96,6 +98,9 @@ def clip(
     """min(max(x, low), high), keeping NaN. A bound is a number, an array that broadcasts, or None.
 
     `min` and `max`, or `a_min` and `a_max`, are NumPy's names for `low` and `high`.
+
+    >>> nk.clip([-2, 1, 7], 0, 6)
+    array([0, 1, 6])
     """
     if min is not None or a_min is not None:
         low = _one_of(low=low, min=min, a_min=a_min)

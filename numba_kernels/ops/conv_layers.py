@@ -1,5 +1,7 @@
 """Convolutions whose weight and bias are fixed."""
 
+from __future__ import annotations
+
 from typing import Any, overload
 
 import numpy as np
@@ -68,7 +70,12 @@ class _Convolution(Layer):
 
 
 class Conv2d(_Convolution):
-    """`conv2d` with a fixed weight and bias, which are copied, and packed once."""
+    """`conv2d` with a fixed weight and bias, which are copied, and packed once.
+
+    >>> layer = nk.Conv2d(np.ones((4, 3, 3, 3)), stride=2, padding=1)
+    >>> layer(np.ones((1, 3, 8, 8))).shape
+    (1, 4, 4, 4)
+    """
 
     __module__ = "numba_kernels"
     _operator = FORWARD[2]
@@ -93,7 +100,11 @@ class Conv2d(_Convolution):
 
 
 class Conv1d(_Convolution):
-    """`conv1d` with a fixed weight and bias, which are copied, and packed once."""
+    """`conv1d` with a fixed weight and bias, which are copied, and packed once.
+
+    >>> nk.Conv1d(np.ones((4, 3, 5)))(np.ones((1, 3, 8))).shape
+    (1, 4, 4)
+    """
 
     __module__ = "numba_kernels"
     _operator = FORWARD[1]
@@ -118,7 +129,11 @@ class Conv1d(_Convolution):
 
 
 class Conv3d(_Convolution):
-    """`conv3d` with a fixed weight and bias, which are copied, and packed once."""
+    """`conv3d` with a fixed weight and bias, which are copied, and packed once.
+
+    >>> nk.Conv3d(np.ones((4, 3, 3, 3, 3)))(np.ones((1, 3, 8, 8, 8))).shape
+    (1, 4, 6, 6, 6)
+    """
 
     __module__ = "numba_kernels"
     _operator = FORWARD[3]
@@ -143,7 +158,11 @@ class Conv3d(_Convolution):
 
 
 class ConvTranspose2d(_Convolution):
-    """`conv_transpose2d` with a fixed weight and bias, which are copied, and packed once."""
+    """`conv_transpose2d` with a fixed weight and bias, which are copied, and packed once.
+
+    >>> nk.ConvTranspose2d(np.ones((3, 4, 2, 2)), stride=2)(np.ones((1, 3, 8, 8))).shape
+    (1, 4, 16, 16)
+    """
 
     __module__ = "numba_kernels"
     _operator = TRANSPOSED[2]

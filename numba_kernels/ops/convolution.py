@@ -1,5 +1,7 @@
 """Convolution, forward and transposed."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -146,6 +148,9 @@ def conv2d(
     `x` is (N, C, H, W), (C, H, W), their channel-last forms with layout="NHWC", or a Blocked. `weight` is
     (filters, C / groups, kh, kw). `padding` is an int, (h, w), ((top, bottom), (left, right)), "valid" or
     "same". To use one weight many times, make a `Conv2d`, which packs it once.
+
+    >>> nk.conv2d(np.ones((1, 3, 8, 8)), np.ones((16, 3, 3, 3)), padding="same", activation="relu").shape
+    (1, 16, 8, 8)
     """
     window = dict(stride=stride, padding=padding, dilation=dilation, groups=groups, padding_mode=padding_mode)
     operands = x, weight, bias, residual
@@ -169,7 +174,11 @@ def conv1d(
     algorithm: ConvAlgorithm = "auto",
     out: AnyOut = None,
 ) -> Any:
-    """`conv2d` along one axis, for layout "NCL" or "NLC". Uneven padding is ((start, end),)."""
+    """`conv2d` along one axis, for layout "NCL" or "NLC". Uneven padding is ((start, end),).
+
+    >>> nk.conv1d([[1.0, 2, 4, 8]], [[[-1.0, 1]]])
+    array([[1., 2., 4.]])
+    """
     window = dict(stride=stride, padding=padding, dilation=dilation, groups=groups, padding_mode=padding_mode)
     operands = x, weight, bias, residual
     return _forward(1, operands, out, **window, activation=activation, layout=layout, algorithm=algorithm)
@@ -192,7 +201,11 @@ def conv3d(
     algorithm: ConvAlgorithm = "auto",
     out: AnyOut = None,
 ) -> Any:
-    """`conv2d` along three axes, for layout "NCDHW" or "NDHWC"."""
+    """`conv2d` along three axes, for layout "NCDHW" or "NDHWC".
+
+    >>> nk.conv3d(np.ones((1, 3, 8, 8, 8)), np.ones((4, 3, 3, 3, 3))).shape
+    (1, 4, 6, 6, 6)
+    """
     window = dict(stride=stride, padding=padding, dilation=dilation, groups=groups, padding_mode=padding_mode)
     operands = x, weight, bias, residual
     return _forward(3, operands, out, **window, activation=activation, layout=layout, algorithm=algorithm)
@@ -218,6 +231,9 @@ def conv_transpose2d(
 
     `weight` is (C, filters / groups, kh, kw). Pixels land `stride` apart, `padding` is cut from the result's
     edges, and `output_padding` is added at its end. The rest is as in `conv2d`.
+
+    >>> nk.conv_transpose2d(np.ones((1, 3, 8, 8)), np.ones((3, 4, 2, 2)), stride=2).shape
+    (1, 4, 16, 16)
     """
     window = dict(stride=stride, padding=padding, output_padding=output_padding, dilation=dilation)
     operands = x, weight, bias, residual
@@ -240,7 +256,11 @@ def conv_transpose1d(
     layout: Layout1d = "NCL",
     out: AnyOut = None,
 ) -> Any:
-    """`conv_transpose2d` along one axis."""
+    """`conv_transpose2d` along one axis.
+
+    >>> nk.conv_transpose1d([[1.0, 2]], [[[1.0, 10]]], stride=2)
+    array([[ 1., 10.,  2., 20.]])
+    """
     window = dict(stride=stride, padding=padding, output_padding=output_padding, dilation=dilation)
     operands = x, weight, bias, residual
     return _transposed(1, operands, out, **window, groups=groups, activation=activation, layout=layout)
@@ -262,7 +282,11 @@ def conv_transpose3d(
     layout: Layout3d = "NCDHW",
     out: AnyOut = None,
 ) -> Any:
-    """`conv_transpose2d` along three axes."""
+    """`conv_transpose2d` along three axes.
+
+    >>> nk.conv_transpose3d(np.ones((1, 3, 8, 8, 8)), np.ones((3, 4, 2, 2, 2)), stride=2).shape
+    (1, 4, 16, 16, 16)
+    """
     window = dict(stride=stride, padding=padding, output_padding=output_padding, dilation=dilation)
     operands = x, weight, bias, residual
     return _transposed(3, operands, out, **window, groups=groups, activation=activation, layout=layout)

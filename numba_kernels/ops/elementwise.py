@@ -1,5 +1,7 @@
 """Broadcast arithmetic."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, Protocol, overload
@@ -75,7 +77,7 @@ def with_weak_scalars(*names: str) -> Callable[..., tuple[Any, ...]]:
     return take_in
 
 
-def _binary(name: str, formula: str) -> Binary:
+def _binary(name: str, formula: str, example: list[list[float]]) -> Binary:
     operator = Operator(
         name,
         plan_binary,
@@ -129,14 +131,17 @@ def _binary(name: str, formula: str) -> Binary:
     function.__doc__ = f"""activation({formula}), broadcast as in NumPy, with no operand expanded in memory.
 
     With `axis=k` the lower-rank operand starts at axis k of the other, as in Paddle.
+
+    >>> nk.{name}([[1.0], [4.0]], [2.0, 8.0]).tolist()
+    {example}
     """
     return function
 
 
-add = _binary("add", "x + y")
-subtract = _binary("subtract", "x - y")
-multiply = _binary("multiply", "x * y")
-divide = _binary("divide", "x / y")
-maximum = _binary("maximum", "the larger of x and y, or NaN")
-minimum = _binary("minimum", "the smaller of x and y, or NaN")
+add = _binary("add", "x + y", [[3.0, 9.0], [6.0, 12.0]])
+subtract = _binary("subtract", "x - y", [[-1.0, -7.0], [2.0, -4.0]])
+multiply = _binary("multiply", "x * y", [[2.0, 8.0], [8.0, 32.0]])
+divide = _binary("divide", "x / y", [[0.5, 0.125], [2.0, 0.5]])
+maximum = _binary("maximum", "the larger of x and y, or NaN", [[2.0, 8.0], [4.0, 8.0]])
+minimum = _binary("minimum", "the smaller of x and y, or NaN", [[1.0, 1.0], [2.0, 4.0]])
 FUNCTIONS.update(add=add, subtract=subtract, multiply=multiply, divide=divide)

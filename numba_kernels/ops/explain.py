@@ -30,6 +30,9 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
 
     Nothing is compiled or run. Print the plan to see what was chosen and why; `plan.kernel` is the kernel's
     name and `plan.out_shape` the result's shape. Kernel names and reasons may change in any release.
+
+    >>> nk.explain(nk.add, np.ones((100, 3)), np.ones(3)).out_shape
+    (100, 3)
     """
     ours = isinstance(function, Layer) or (
         isfunction(function) and function.__module__.startswith("numba_kernels.ops")

@@ -1,5 +1,7 @@
 """To and from the blocked layout."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,12 +16,20 @@ _FROM_BLOCKED = Operator("from_blocked", plan_from_blocked, arrays)
 
 
 def to_blocked(x: ArrayLike, *, layout: Layout = "NCHW", out: BlockedOut = None) -> Blocked:
-    """Copy signals, images or volumes to the blocked layout, which stays from one layer to the next."""
+    """Copy signals, images or volumes to the blocked layout, which stays from one layer to the next.
+
+    >>> nk.to_blocked(np.ones((1, 3, 8, 8))).shape
+    (1, 3, 8, 8)
+    """
     return _TO_BLOCKED((x,), out, {"layout": layout})
 
 
 def from_blocked(blocked: Blocked, *, layout: Layout = "NCHW", out: Out = None) -> np.ndarray:
-    """Copy a `Blocked` to a plain array, by default with its channels first."""
+    """Copy a `Blocked` to a plain array, by default with its channels first.
+
+    >>> nk.from_blocked(nk.to_blocked(np.ones((1, 3, 8, 8))), layout="NHWC").shape
+    (1, 8, 8, 3)
+    """
     return _FROM_BLOCKED((blocked,), out, {"layout": layout})
 
 

@@ -1,5 +1,7 @@
 """Matrix products, forward and backward."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from inspect import signature
 from operator import methodcaller
@@ -106,6 +108,9 @@ def matmul(
     """activation(alpha * a @ b + bias + residual), by NumPy's rules for 1-D operands and batch axes.
 
     With dtype=np.int32, the product of 8-bit operands of either sign is exact.
+
+    >>> nk.matmul([[1.0, 2], [3, -4]], [10.0, 10], bias=1, activation="relu")
+    array([31.,  0.])
     """
     options = {
         "transpose_a": transpose_a,
@@ -129,7 +134,11 @@ def matmul_grad(
     transpose_b: bool = False,
     alpha: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients of `matmul` by a and by b, given that of its result. Each has its operand's shape."""
+    """The gradients of `matmul` by a and by b, given that of its result. Each has its operand's shape.
+
+    >>> nk.matmul_grad([1.0, 2], [3.0, 4], 1.0)
+    (array([3., 4.]), array([1., 2.]))
+    """
     options = {"transpose_a": transpose_a, "transpose_b": transpose_b, "alpha": alpha}
     return _GRADS[0]((a, b, grad), None, options), _GRADS[1]((a, b, grad), None, options)
 
@@ -150,6 +159,9 @@ class Linear(Layer):
     """activation(x @ weight.T + bias + residual). `weight` is (out, in); it is copied, and packed once.
 
     With precision="int8" or "int4" it is kept only in that many bits, and the result is float32.
+
+    >>> nk.Linear([[1.0, 2], [3, 4]], bias=[0.5, 0])([1.0, 1])
+    array([3.5, 7. ])
     """
 
     __module__ = "numba_kernels"

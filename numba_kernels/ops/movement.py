@@ -1,5 +1,7 @@
 """Functions that move data without arithmetic. `shapes` owns their rules; NumPy makes the result."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from itertools import accumulate
@@ -73,7 +75,11 @@ def _take_in(op: str, x: Any) -> tuple[Any, str]:
 
 @_movement
 def reshape(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
-    """x with another shape, as a view where NumPy would give one. One size may be -1."""
+    """x with another shape, as a view where NumPy would give one. One size may be -1.
+
+    >>> nk.reshape(np.ones(6), (2, -1)).shape
+    (2, 3)
+    """
     array, dtype = _take_in("reshape", x)
     new = rules.reshape(array.shape, shape)
     return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new), [array], {"to": new})
@@ -81,7 +87,11 @@ def reshape(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
 
 @_movement
 def expand(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
-    """A read-only view of x broadcast to `shape`, in which -1 keeps an axis that x has."""
+    """A read-only view of x broadcast to `shape`, in which -1 keeps an axis that x has.
+
+    >>> nk.expand([1, 2], (3, -1)).shape
+    (3, 2)
+    """
     array, dtype = _take_in("expand", x)
     new = rules.expand(array.shape, shape)
     return _Move("view", new, dtype, lambda: np.broadcast_to(array, new), [array], {"to": new})
@@ -89,7 +99,11 @@ def expand(x: ArrayLike, shape: int | Sequence[int]) -> _Move[np.ndarray]:
 
 @_movement
 def squeeze(x: ArrayLike, axis: int | Sequence[int] | None = None) -> _Move[np.ndarray]:
-    """A view of x without the given axes of size 1, or without all of them."""
+    """A view of x without the given axes of size 1, or without all of them.
+
+    >>> nk.squeeze(np.ones((1, 3, 1)), 0).shape
+    (3, 1)
+    """
     array, dtype = _take_in("squeeze", x)
     new = rules.squeeze(array.shape, axis)
     return _Move("view", new, dtype, lambda: np.asarray(array).reshape(new), [array], {"to": new})
@@ -97,7 +111,11 @@ def squeeze(x: ArrayLike, axis: int | Sequence[int] | None = None) -> _Move[np.n
 
 @_movement
 def transpose(x: ArrayLike, axes: Sequence[int] | None = None) -> _Move[np.ndarray]:
-    """A view of x with its axes in the given order, or reversed."""
+    """A view of x with its axes in the given order, or reversed.
+
+    >>> nk.transpose(np.ones((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     array, dtype = _take_in("transpose", x)
     order = rules.transpose_axes(array.shape, axes)
     return _Move(
@@ -133,13 +151,21 @@ def _joined(
 
 @_movement
 def stack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: Out = None) -> _Move[np.ndarray]:
-    """Arrays of one shape, joined along a new axis."""
+    """Arrays of one shape, joined along a new axis.
+
+    >>> nk.stack([[1, 2], [3, 4]], axis=1).tolist()
+    [[1, 3], [2, 4]]
+    """
     return _joined("stack", rules.stack, np.stack, arrays, axis, out)
 
 
 @_movement
 def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0, *, out: Out = None) -> _Move[np.ndarray]:
-    """Arrays joined along an axis that they have, or flattened first if `axis` is None."""
+    """Arrays joined along an axis that they have, or flattened first if `axis` is None.
+
+    >>> nk.concatenate([[1, 2], [3]])
+    array([1, 2, 3])
+    """
     return _joined("concatenate", rules.concatenate, np.concatenate, arrays, axis, out)
 
 
@@ -147,7 +173,11 @@ def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0, *, out: Out =
 def split(
     x: ArrayLike, count: int | None = None, axis: int = 0, *, sizes: Sequence[int] | None = None
 ) -> _Move[list[np.ndarray]]:
-    """A list of views: `count` equal pieces, or pieces of the given `sizes`, one of which may be -1."""
+    """A list of views: `count` equal pieces, or pieces of the given `sizes`, one of which may be -1.
+
+    >>> nk.split(np.arange(5), sizes=(2, -1))
+    [array([0, 1]), array([2, 3, 4])]
+    """
     array, dtype = _take_in("split", x)
     lengths, index = rules.split_sizes(array.shape, count, axis, sizes)
     first = *array.shape[:index], *lengths[:1], *array.shape[index + 1 :]
@@ -164,7 +194,11 @@ def split(
 
 @_movement
 def shape(x: ArrayLike, *, out: Out = None) -> _Move[np.ndarray]:
-    """The shape of x as an int64 vector, which is empty for 0-D."""
+    """The shape of x as an int64 vector, which is empty for 0-D.
+
+    >>> nk.shape(np.ones((2, 3)))
+    array([2, 3])
+    """
     sizes = _take_in("shape", x)[0].shape
     return _Move("copy", (len(sizes),), "int64", lambda: np.array(sizes, np.int64), out=out)
 
@@ -179,7 +213,11 @@ def gaussian(
     dtype: DTypeLike = np.float32,
     out: Out = None,
 ) -> _Move[np.ndarray]:
-    """Normal random numbers. `seed` is whatever `np.random.default_rng` takes."""
+    """Normal random numbers. `seed` is whatever `np.random.default_rng` takes.
+
+    >>> nk.gaussian((2, 3), std=0.1, seed=0).shape
+    (2, 3)
+    """
     op = "gaussian"
     sizes, name = read_shape(op, shape), intake.type_name(op, "the result", np.dtype(dtype))
     if name not in dtypes.FLOATS:

@@ -1,5 +1,7 @@
 """Pooling and resizing."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -48,7 +50,11 @@ def max_pool2d(
     layout: Layout2d = "NCHW",
     out: AnyOut = None,
 ) -> Any:
-    """The largest element, or NaN, of each window. Padding never wins; `stride` defaults to `kernel_size`."""
+    """The largest element, or NaN, of each window. Padding never wins; `stride` defaults to `kernel_size`.
+
+    >>> nk.max_pool2d([[[1.0, 5], [3, 2]]], 2)
+    array([[[5.]]])
+    """
     options = dict(kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode)
     return _MAX_POOLS[2]((x,), out, dict(options, dilation=dilation, layout=layout))
 
@@ -65,7 +71,11 @@ def max_pool1d(
     layout: Layout1d = "NCL",
     out: AnyOut = None,
 ) -> Any:
-    """`max_pool2d` along one axis."""
+    """`max_pool2d` along one axis.
+
+    >>> nk.max_pool1d([[1.0, 5, 3, 2]], 2)
+    array([[5., 3.]])
+    """
     options = dict(kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode)
     return _MAX_POOLS[1]((x,), out, dict(options, dilation=dilation, layout=layout))
 
@@ -82,7 +92,11 @@ def max_pool3d(
     layout: Layout3d = "NCDHW",
     out: AnyOut = None,
 ) -> Any:
-    """`max_pool2d` along three axes."""
+    """`max_pool2d` along three axes.
+
+    >>> nk.max_pool3d(np.ones((1, 3, 8, 8, 8)), 2).shape
+    (1, 3, 4, 4, 4)
+    """
     options = dict(kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode)
     return _MAX_POOLS[3]((x,), out, dict(options, dilation=dilation, layout=layout))
 
@@ -99,7 +113,11 @@ def avg_pool2d(
     layout: Layout2d = "NCHW",
     out: AnyOut = None,
 ) -> Any:
-    """The mean of each window. What `ceil_mode` lets a window overhang is not padding, and never counts."""
+    """The mean of each window. What `ceil_mode` lets a window overhang is not padding, and never counts.
+
+    >>> nk.avg_pool2d([[[1.0, 5], [3, 2]]], 2)
+    array([[[2.75]]])
+    """
     options = dict(kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode)
     return _AVG_POOLS[2]((x,), out, dict(options, count_include_pad=count_include_pad, layout=layout))
 
@@ -116,7 +134,11 @@ def avg_pool1d(
     layout: Layout1d = "NCL",
     out: AnyOut = None,
 ) -> Any:
-    """`avg_pool2d` along one axis."""
+    """`avg_pool2d` along one axis.
+
+    >>> nk.avg_pool1d([[1.0, 5, 3, 2]], 2)
+    array([[3. , 2.5]])
+    """
     options = dict(kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode)
     return _AVG_POOLS[1]((x,), out, dict(options, count_include_pad=count_include_pad, layout=layout))
 
@@ -133,7 +155,11 @@ def avg_pool3d(
     layout: Layout3d = "NCDHW",
     out: AnyOut = None,
 ) -> Any:
-    """`avg_pool2d` along three axes."""
+    """`avg_pool2d` along three axes.
+
+    >>> nk.avg_pool3d(np.ones((1, 3, 8, 8, 8)), (1, 2, 4)).shape
+    (1, 3, 8, 4, 2)
+    """
     options = dict(kernel_size=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode)
     return _AVG_POOLS[3]((x,), out, dict(options, count_include_pad=count_include_pad, layout=layout))
 
@@ -154,6 +180,9 @@ def interpolate(
     """Signals, images or volumes resized to `size`, or by `scale_factor`, as PyTorch resizes them.
 
     The nearest modes keep the type of x. The others give floats.
+
+    >>> nk.interpolate([[[0.0, 4]]], 5, mode="linear", align_corners=True)
+    array([[[0., 1., 2., 3., 4.]]])
     """
     options = dict(
         size=size, scale_factor=scale_factor, mode=mode, align_corners=align_corners, layout=layout

@@ -1,5 +1,7 @@
 """Reductions, softmax and layer normalisation."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -42,22 +44,26 @@ def _operator(name: str) -> Operator:
     return Operator(name, plan_reduce, arrays, {"formula": name}, traits=Trait.REDUCTION)
 
 
-def _describe(function: Any, name: str, what: str, more: str = "") -> None:
+def _describe(function: Any, name: str, what: str, example: list[float], more: str = "") -> None:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{what} over `axis`. None and [] reduce every axis, and () none.{more}"
+    function.__doc__ = f"""{what} over `axis`. None and [] reduce every axis, and () none.{more}
+
+    >>> nk.{name}([[1.0, 2.0], [5.0, 8.0]], axis=0).tolist()
+    {example}
+    """
 
 
-def _extreme(name: str, what: str) -> Reduction:
+def _extreme(name: str, what: str, example: list[float]) -> Reduction:
     operator = _operator(name)
 
     def function(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, out: Out = None) -> np.ndarray:
         return operator((x,), out, {"axis": axis, "keepdims": keepdims})
 
-    _describe(function, name, what)
+    _describe(function, name, what, example)
     return function
 
 
-def _summation(name: str, what: str) -> Summation:
+def _summation(name: str, what: str, example: list[float]) -> Summation:
     operator = _operator(name)
 
     def function(
@@ -73,14 +79,14 @@ def _summation(name: str, what: str) -> Summation:
             return operator((x,), out, options)
         return reduce_in_type(operator, x, dtype, out, options)
 
-    _describe(function, name, what, " With `dtype`, x is converted to it, and the result has it.")
+    _describe(function, name, what, example, " With `dtype`, x is converted to it, and the result has it.")
     return function
 
 
-sum = _summation("sum", "The sum, which does not drift,")
-mean = _summation("mean", "The mean")
-max = _extreme("max", "The largest element, or NaN,")
-min = _extreme("min", "The smallest element, or NaN,")
+sum = _summation("sum", "The sum, which does not drift,", [6.0, 10.0])
+mean = _summation("mean", "The mean", [3.0, 5.0])
+max = _extreme("max", "The largest element, or NaN,", [5.0, 8.0])
+min = _extreme("min", "The smallest element, or NaN,", [1.0, 2.0])
 
 
 def refuse_shape_as_weight(shape: tuple[int, ...], weight: Any) -> None:
@@ -115,17 +121,29 @@ _LAYER_NORM = Operator("layer_norm", plan_norm, _take_in_norm, {"centred": True}
 
 
 def sum_to_shape(grad: ArrayLike, shape: int | Sequence[int], *, out: Out = None) -> np.ndarray:
-    """The gradient of a broadcast: `grad` summed over the axes along which `shape` was repeated."""
+    """The gradient of a broadcast: `grad` summed over the axes along which `shape` was repeated.
+
+    >>> nk.sum_to_shape(np.ones((4, 3)), (3,))
+    array([4., 4., 4.])
+    """
     return _SUM_TO_SHAPE((grad,), out, {"shape": shape})
 
 
 def softmax(x: ArrayLike, axis: int = -1, *, out: Out = None) -> np.ndarray:
-    """exp(x) / sum(exp(x)) along `axis`, without overflow."""
+    """exp(x) / sum(exp(x)) along `axis`, without overflow.
+
+    >>> nk.softmax([1000.0, 1000])
+    array([0.5, 0.5])
+    """
     return _SOFTMAX((x,), out, {"axis": axis})
 
 
 def log_softmax(x: ArrayLike, axis: int = -1, *, out: Out = None) -> np.ndarray:
-    """log(softmax(x)), without underflow."""
+    """log(softmax(x)), without underflow.
+
+    >>> nk.log_softmax([0.0, 1000])
+    array([-1000.,     0.])
+    """
     return _LOG_SOFTMAX((x,), out, {"axis": axis})
 
 
@@ -138,5 +156,9 @@ def layer_norm(
     eps: float = 1e-5,
     out: Out = None,
 ) -> np.ndarray:
-    """(x - mean) / sqrt(variance + eps) * weight + bias, over `axis` and all the axes after it."""
+    """(x - mean) / sqrt(variance + eps) * weight + bias, over `axis` and all the axes after it.
+
+    >>> nk.layer_norm([1.0, 5], eps=0)
+    array([-1.,  1.])
+    """
     return _LAYER_NORM((x, weight, bias), out, {"axis": axis, "eps": eps})

@@ -24,6 +24,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 
 from numba_kernels.runtime import cache as disk
 from numba_kernels.runtime.host import Machine
+from numba_kernels.runtime.progress import Progress
 
 # No fastmath: it would remove NaN tests. Fused multiply-adds are asked for by name.
 OPTIONS = {"error_model": "numpy", "boundscheck": False}
@@ -31,7 +32,8 @@ _SERIAL = {**OPTIONS, "_nrt": False, "no_rewrites": True}
 
 
 compile_listeners: list[Callable[[str], None]] = []
-"""Each is called with a variant's name just before it is compiled."""
+"""Each is called with a variant's name just before it is compiled, and shows any progress itself."""
+_progress = Progress()
 
 
 @dataclass(frozen=True)
@@ -193,7 +195,7 @@ def address_of(variant: str, define: Callable[[], Routine]) -> int:
     if code is None:
         for listener in compile_listeners:
             listener(variant)
-        with _collection_paused(), _jit_enabled():
+        with _progress.compiling(is_silent=bool(compile_listeners)), _collection_paused(), _jit_enabled():
             code = _host_generator().emit_object(_optimised(define(), symbol, _host_generator()))
         disk.save(symbol, code)
     _linker().add_object_file(llvm.ObjectFileRef.from_data(code))

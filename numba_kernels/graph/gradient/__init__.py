@@ -81,6 +81,9 @@ def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool
 
     It is by the argument at `argnums`, or by each of several, and has that argument's nesting, shapes and
     types. With `has_aux`, `fn` returns (loss, extra), and this gives (gradient, extra).
+
+    >>> nk.grad(lambda x: (x**2).sum())(np.array([1.0, 2]))
+    array([2., 4.])
     """
     return _compiled("grad", _gradients, fn, argnums, has_aux)
 
@@ -88,5 +91,9 @@ def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool
 def value_and_grad(
     fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Compiled[Any]:
-    """As `grad`, but the function gives a pair: all that `fn` returns, and the gradient."""
+    """As `grad`, but the function gives a pair: all that `fn` returns, and the gradient.
+
+    >>> nk.value_and_grad(lambda x: (x**2).sum())(np.array([1.0, 2]))
+    (array(5.), array([2., 4.]))
+    """
     return _compiled("value_and_grad", _value_and_gradients, fn, argnums, has_aux)
