@@ -119,9 +119,8 @@ def main() -> None:
                     f"{ratio:6.2f}  {kernel:24}{case.op} of {' and '.join(map(str, case.operands))}{axis}",
                     flush=True,
                 )
-    print(
-        f"geometric mean {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}; {sum(own > 2 for own in ratios)} of {len(ratios)} over 2"
-    )
+    over = f"{sum(own > 2 for own in ratios)} of {len(ratios)} over 2"
+    print(f"geometric mean {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}; {over}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,15 @@
 """The regression suite's compiled functions, which also reach the kernels that the table of cases cannot."""
 
+from dataclasses import replace
+from functools import partial
+
 import numba
 import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 
 import numba_kernels as nk
+from numba_kernels.ops.targets import current_target, using
 from numba_kernels.runtime.host import cpu_name
 
 RNG = np.random.default_rng(0)
@@ -36,3 +41,51 @@ def test_graph_speed(benchmark, kernel):
 
     benchmark.extra_info.update(kernel=kernel, cpu=cpu_name(), threads=numba.get_num_threads())
     benchmark(fast, IMAGE)
+
+
+def _model(op_type, *weights, **attributes):
+    names = [f"w{i}" for i in range(len(weights))]
+    ports = [[helper.make_empty_tensor_value_info(name)] for name in "xy"]
+    nodes = [helper.make_node(op_type, ["x", *names], ["y"], **attributes)]
+    graph = helper.make_graph(nodes, op_type, *ports, list(map(numpy_helper.from_array, weights, names)))
+    return nk.load_onnx(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]))
+
+
+def _linear(precision):
+    return nk.compile(nk.Linear(RNG.standard_normal((1024, 224)), precision=precision))
+
+
+def _of_weight(*shape):
+    gradient, weight = (
+        nk.grad(lambda w, x: nk.max_pool2d(nk.conv2d(x, w), 2).sum()),
+        RNG.standard_normal(shape, np.float32),
+    )
+    return nk.compile(lambda x: gradient(weight * x[0, 0, 0, 0], x))
+
+
+ROWS, BYTES = IMAGE.reshape(-1, 224)[:128], IMAGE.view(np.uint8)[..., :56]
+# Their values are checked in `tests`.
+LAYERS = {
+    "matmul.quads": (partial(_linear, "int8"), ROWS),
+    "matmul.nibbles": (partial(_linear, "int4"), ROWS[:1]),
+    "matmul.nibble_panels": (partial(_linear, "int4"), ROWS),
+    "conv.weight_grad": (partial(_of_weight, 64, 96, 1, 1), IMAGE),
+    "conv.weight_grad_winograd": (partial(_of_weight, 64, 96, 3, 3), IMAGE),
+    "pool.grad": (partial(_of_weight, 16, 96, 1, 1), IMAGE),
+    "conv.quads": (partial(_model, "ConvInteger", np.ones((64, 96, 3, 3), np.int8)), BYTES),
+    "matmul.recurrent": (
+        partial(_model, "LSTM", *np.full((2, 1, 896, 224), 0.01, np.float32)),
+        ROWS[:, None],
+    ),
+}
+
+
+@pytest.mark.benchmark(max_time=0.1, min_time=50e-6, disable_gc=True)
+@pytest.mark.parametrize("kernel", LAYERS)
+def test_layer_speed(benchmark, kernel):
+    make, x = LAYERS[kernel]
+    with using(replace(current_target(), word_dot=False)):
+        layer = make()
+        assert kernel in [row.kernel for row in layer.profile(x)]
+        benchmark.extra_info.update(kernel=kernel, cpu=cpu_name(), threads=numba.get_num_threads())
+        benchmark(layer, x)

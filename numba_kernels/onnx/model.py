@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,24 @@ from numba_kernels.graph.profile import Profile
 from numba_kernels.graph.recording import FreeAxes
 from numba_kernels.onnx.description import ModelMetadata, NodeArg, metadata, node_arg
 from numba_kernels.onnx.nodes import Binder
+from numba_kernels.onnx.pairs import is_quantised
 from numba_kernels.onnx.ports import Port, checked
 from numba_kernels.onnx.reading import Contents, read_model
 from numba_kernels.onnx.values import widened
 from numba_kernels.onnx.walk import Walk
 from numba_kernels.ops.stored import opened, stamped
 from numba_kernels.ops.weights import Weights
+from numba_kernels.runtime.shelf import is_worth_shelving, shelved
 
 
 def _as_weights(arrays: dict[str, np.ndarray], *, widen: bool) -> dict[str, Weights]:
     """It empties `arrays` as it goes, so that no more than one is held twice."""
-    take = arrays.pop
-    return {name: Weights(widened(take(name)) if widen else take(name)) for name in list(arrays)}
+    for name in arrays if widen else ():
+        arrays[name] = widened(arrays[name])
+    if large := [name for name, array in arrays.items() if is_worth_shelving(array)]:
+        with suppress(OSError):
+            arrays.update(zip(large, shelved(map(arrays.__getitem__, large)), strict=True))
+    return {name: Weights(arrays.pop(name)) for name in list(arrays)}
 
 
 def _arrays(held: dict[str, Weights]) -> dict[str, np.ndarray]:
@@ -65,6 +72,9 @@ class Model:
         symbolic = [
             None if p.shape is None else [not isinstance(n, int) for n in p.shape] for p in self.inputs
         ]
+        if precision in ("int8", "int4") and is_quantised(binder.nodes):
+            # It runs as it was written.
+            precision = "float32"
         self._compiled = _compile(self._walk, precision, algorithm, symbolic)
         for weights in (*self._initializers.values(), *self._attribute_tensors.values()):
             self._compiled._share(weights)

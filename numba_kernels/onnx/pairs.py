@@ -11,12 +11,21 @@ from typing import Any
 import numpy as np
 
 from numba_kernels.onnx.bound import BoundNode
-from numba_kernels.onnx.converters.quantised import note_float32, requantised, scaled_conv, scaled_matmul
+from numba_kernels.onnx.converters.quantised import (
+    dequantise,
+    few_bit_matmul,
+    note_float32,
+    requantised,
+    scaled_conv,
+    scaled_matmul,
+)
 from numba_kernels.onnx.registry import CONVERTERS
 from numba_kernels.onnx.values import Tensor
 
 _MOVES = "MaxPool", "Gather", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Identity"
 _PRODUCTS = "Conv", "ConvTranspose", "MatMul", "Gemm"
+_DEEPEST = 2**31 // 255**2
+_NOT_BY_OUTPUT = "its weights have neither one constant scale, nor one for each output"
 _BYTES = np.dtype(np.uint8), np.dtype(np.int8)
 
 
@@ -61,20 +70,15 @@ class _Folder:
             return "its operands are not both of 8 bits"
         if not self._is_uniform(x):
             return "its first operand has not just one constant scale"
-        if self._is_uniform(weight):
-            return None
-        codes = self._constants.get(weight.inputs[0])
-        outputs_axis = 0 if node.op_type == "Conv" or node.attributes.get("transB") else -1
-        by_output = (
-            codes is not None
-            and codes.ndim > 1
-            and not (weight.attributes.get("axis", 1) - outputs_axis) % codes.ndim
-        )
-        return (
-            None
-            if by_output and self._scale(weight) is not None
-            else "its weights have not one scale for each output"
-        )
+        codes, scale = self._constants.get(weight.inputs[0]), self._scale(weight)
+        if codes is None or codes.ndim < 2:
+            return None if self._is_uniform(weight) else _NOT_BY_OUTPUT
+        outputs = 0 if node.op_type == "Conv" or node.attributes.get("transB") else codes.ndim - 1
+        if codes.size > _DEEPEST * codes.shape[outputs] and (node.op_type == "Conv" or codes.ndim == 2):
+            return f"over {_DEEPEST} terms could overflow 32 bits"
+        along_outputs = weight.attributes.get("axis", 1) in (outputs, outputs - codes.ndim)
+        by_output = along_outputs and scale is not None and scale.shape == (codes.shape[outputs],)
+        return None if by_output or self._is_uniform(weight) else _NOT_BY_OUTPUT
 
     def _product(self, node: BoundNode) -> BoundNode:
         x, weight = map(self._dequantised.get, node.inputs[:2])
@@ -127,3 +131,7 @@ def with_pairs_folded(
         folder.add(node)
     used = {*results, *(name for node in folder.nodes for name in node.uses)}
     return [node for node in folder.nodes if node.op_type != "DequantizeLinear" or node.outputs[0] in used]
+
+
+def is_quantised(nodes: Iterable[BoundNode]) -> bool:
+    return any(node.converter.function in (dequantise, few_bit_matmul) for node in nodes)

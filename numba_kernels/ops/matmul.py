@@ -214,10 +214,10 @@ class Linear(Layer):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if self._stored:
-            state.update(features=self._stored.features, scales=[own.array for own in self._stored.parts[1:]])
+            state.update(features=self._stored.features, more=[own.array for own in self._stored.parts[1:]])
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "features" in state:
-            self._store(state["features"], [state["weight"], *state["scales"]])
+            self._store(state["features"], [state["weight"], *state["more"]])

@@ -1,6 +1,7 @@
 """Operators on 8-bit and 4-bit operands, and the forms in which constant matrices are stored for them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from shapes.quantised.product import plan_integer_matmul
 from shapes.tile.kind import CODE_WORDS, NIBBLE_BLOCK
 
 FewBits = Literal["int8", "int4"]
+_FEWEST_LEVELLED_OUTPUTS = 64
 _AT_ONCE = 2**18
 """Weights are quantised so many at a time, so that the temporaries stay in the cache."""
 _LEVELS_TRIED = np.array([8, 8.5, 9, 7.5], np.float32)
@@ -83,39 +85,62 @@ def obstacle(weight: np.ndarray, precision: str, features: int) -> str | None:
     return f"over {DEEPEST_INT8} features could overflow the sums" if too_deep else None
 
 
+def _chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
+    pieces = np.array_split(rows, min(rows.size // _AT_ONCE + 1, len(rows)))
+    return (np.ascontiguousarray(own, np.float32) for own in pieces)
+
+
+def _levelling(rows: np.ndarray) -> np.ndarray:
+    """Each feature's gain and mean; or no rows, if none needs them.
+
+    Some features, as in GPT-2's last layer, have nearly one weight in all outputs, and are fed huge values.
+    Their mean is multiplied apart, in float32, and what is left of them is scaled up as x is scaled down.
+    """
+    means = sum(own.sum(0, np.float64) for own in _chunks(rows)) / len(rows)
+    spreads = np.sqrt(sum(np.square(own - means).sum(0) for own in _chunks(rows)) / len(rows))
+    is_lopsided, usual = np.abs(means) > spreads, np.median(spreads)
+    if len(rows) < _FEWEST_LEVELLED_OUTPUTS or not is_lopsided.any():
+        return np.zeros((0, rows.shape[1]), np.float32)
+    gains = np.where(is_lopsided, (spreads / (usual or 1)).clip(2**-10, 1), 1)
+    return np.array([gains, means * is_lopsided], np.float32)
+
+
 class Quantised(NamedTuple):
     """A matrix of (outputs, features)."""
 
     precision: str
     features: int
     parts: Sequence[Weights]
-    """Its codes and scales; or its blocks."""
+    """Its codes and scales, or its blocks; and then its levelling."""
 
     @classmethod
     def of(cls, weight: Weights, precision: str, *, is_transposed: bool = False) -> "Quantised":
-        def part(make: Any) -> Weights:
-            def in_chunks(array: np.ndarray) -> np.ndarray:
-                rows = array.T if is_transposed else array
-                chunks = np.array_split(rows, min(rows.size // _AT_ONCE + 1, len(rows)))
-                return np.concatenate([make(np.ascontiguousarray(own, np.float32)) for own in chunks])
+        def derived(name: object, make: Callable[[np.ndarray], np.ndarray]) -> Weights:
+            return weight.derived((name, is_transposed), lambda own: make(own.T if is_transposed else own))
 
-            return weight.derived((make, is_transposed), in_chunks)
+        def levelled(make: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+            gains, means = levelling.array if levelling.array.size else (1, 0)
+            return np.concatenate([make((own - means) / gains) for own in _chunks(rows)])
 
-        makers = (_bytes, _row_scales) if precision == "int8" else (_nibbles,)
-        return cls(precision, weight.shape[not is_transposed], list(map(part, makers)))
+        levelling, makers = (
+            derived("levelling", _levelling),
+            (_bytes, _row_scales) if precision == "int8" else (_nibbles,),
+        )
+        parts = (derived(make, partial(levelled, make)) for make in makers)
+        return cls(precision, weight.shape[not is_transposed], [*parts, levelling])
 
     def decoded(self) -> np.ndarray:
-        first, *scales = (own.array for own in self.parts)
+        first, *scales, levelling = (own.array for own in self.parts)
         if scales:
-            return first * scales[0][:, None]
-        codes = first[..., :CODE_WORDS, None] >> np.arange(0, 32, 4, dtype=np.uint32) & 15
-        steps = codes.reshape(*first.shape[:2], NIBBLE_BLOCK).astype(np.float32) - 8
-        return (steps * first[..., CODE_WORDS:].view(np.float32)).reshape(len(first), -1)[:, : self.features]
+            rows = first * scales[0][:, None]
+        else:
+            codes = first[..., :CODE_WORDS, None] >> np.arange(0, 32, 4, dtype=np.uint32) & 15
+            steps = codes.reshape(*first.shape[:2], NIBBLE_BLOCK).astype(np.float32) - 8
+            rows = (steps * first[..., CODE_WORDS:].view(np.float32)).reshape(len(first), -1)[
+                :, : self.features
+            ]
+        return rows * levelling[0] + levelling[1] if levelling.size else rows
 
     def options(self, addends: int, activation: Expression, alpha: float = 1) -> dict[str, Any]:
         """Of its operator, whose operands are x, the parts and then the addends."""
-        features = {"features": self.features} if self.precision == "int4" else {}
-        return {
-            "expression": affine_then(activation, alpha, 1 + len(self.parts), addends, "float32"),
-            **features,
-        }
+        return {"expression": affine_then(activation, alpha, 1 + len(self.parts), addends, "float32")}

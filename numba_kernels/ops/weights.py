@@ -8,6 +8,7 @@ import numpy as np
 
 from numba_kernels.kernels.launch.step import run_packing
 from numba_kernels.ops import weight_values
+from numba_kernels.runtime.shelf import is_shelved, put_back
 from shapes.lazy import lazy
 from shapes.plan import Program
 
@@ -18,7 +19,7 @@ class _Forms:
     """A read-only copy of an array, and all that has been made from it. It keeps no `Weights` alive."""
 
     def __init__(self, array: np.ndarray) -> None:
-        self.array = np.array(array, order="C")
+        self.array = array if is_shelved(array) else np.array(array, order="C")
         self.array.flags.writeable = False
         self.derived: dict[Hashable, _Forms] = {}
         self.packed: dict[str, np.ndarray] = {}
@@ -76,12 +77,14 @@ class Weights:
         packed = forms.packed.get(name)
         if packed is None:
             packed = _remember(forms.packed, name, run_packing(program, forms.cleared))
+            put_back(forms.array)
         return packed
 
     def derived(self, key: Hashable, make: Callable[[np.ndarray], np.ndarray]) -> "Weights":
         """A cast or a rescaling, kept so that it too is packed only once."""
         known = self._forms.derived
         forms = known.get(key) or _remember(known, key, _Forms(make(self.array)))
+        put_back(self.array)
         return self._derived.get(forms) or self._derived.setdefault(forms, Weights(forms, origin=self))
 
 

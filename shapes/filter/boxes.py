@@ -60,8 +60,10 @@ def arranged(x: View, out: View, chain: Chain) -> list[FilterAxis]:
     depth_axis = replace(depth_axis, most=fixed(depth_axis.strides.size))
     if not axes:
         return [_NO_AXIS, lanes, depth_axis]
-    # The rolling axis has its halo for nothing.
-    rolling = max(range(len(axes)), key=lambda i: (min(axes[i].halo, axes[i].most), axes[i].most))
+    # The rolling axis has its halo for nothing. It orders the taps, so all but thin arrays choose alike.
+    rolling = max(
+        range(len(axes)), key=lambda i: (min(axes[i].halo, axes[i].most), min(axes[i].most, _SHORT_ROW))
+    )
     return [axes.pop(rolling), *axes, lanes, depth_axis]
 
 

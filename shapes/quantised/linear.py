@@ -7,8 +7,8 @@ from math import prod
 
 from shapes.axes import Split
 from shapes.broadcast import check_broadcasts_to
-from shapes.elementwise.expression import Call, Expression, X
-from shapes.elementwise.map import contiguous, emit_copy, emit_zeros
+from shapes.elementwise.expression import Expression, X, Y
+from shapes.elementwise.map import contiguous, emit_copy, emit_map, emit_zeros
 from shapes.errors import ShapeError
 from shapes.integers import ceil_div, round_up
 from shapes.layout.matrix import MatrixCopy
@@ -21,6 +21,7 @@ from shapes.plan import Draft, spec
 from shapes.quantised.formula import Formula
 from shapes.quantised.product import column_totals, emit_byte_product
 from shapes.reduce.rows import task_rows
+from shapes.reduce.totals import emit_totals
 from shapes.target import BLOCK
 from shapes.tile.ending import Ended
 from shapes.tile.epilogue import Epilogue
@@ -70,6 +71,22 @@ def _result(
     return out.with_rank(max(out.rank, 2))
 
 
+def _levelled(draft: Draft, x: View, levelling: View, formula: Formula) -> tuple[View, Expression | None]:
+    """x times the features' gains, and its product by their means, if there are any."""
+    if not levelling.size:
+        return x, None
+    gains, means = (
+        levelling.restrided(x.shape[-1:], levelling.strides[1:], row * levelling.strides[0])
+        for row in range(2)
+    )
+    scaled, shared = draft.temporary(x.shape, "float32"), draft.temporary((*x.shape[:-1], 1), "float32")
+    emit_map(draft, X * Y, [x, means], scaled)
+    emit_totals(draft, "sum", scaled, shared)
+    emit_map(draft, X * Y, [x, gains], scaled)
+    draft.note("the means of some features' weights are multiplied apart")
+    return scaled, formula.of(shared)
+
+
 def _quantised_rows(draft: Draft, x: View) -> tuple[View, View, View]:
     *rows, length = x.shape
     codes = draft.temporary((*rows, round_up(length, BLOCK)), "uint8")
@@ -86,19 +103,27 @@ def plan_int8_linear(
     x: View,
     codes: View,
     scales: View,
+    levelling: View,
     *sources: View,
     expression: Expression = X,
     dtype: str = "float32",
 ) -> None:
-    """`expression` of x @ (codes * scales[:, None]).T, with each row of x quantised first."""
+    """`expression` of x @ (codes * scales[:, None]).T, with each row of x quantised first.
+
+    `levelling` may hold a gain and a mean for each feature, by which its weights are then scaled and shifted.
+    """
     out = _result(draft, x, sources, codes.shape[1], codes.shape[0], expression, dtype)
     if not draft.needs_kernel:
         return
-    a, row_scales, zeros = _quantised_rows(draft, plain(draft, x).with_rank(out.rank))
     b, formula = codes.swapped().with_rank(out.rank), Formula("int32")
+    a, shared = _levelled(draft, plain(draft, x).with_rank(out.rank), levelling, formula)
+    a, row_scales, zeros = _quantised_rows(draft, a)
     exact = (X - formula.of(zeros) * formula.of(column_totals(draft, b))).typed("int32")
-    formula.product = Call("multiply", (exact * formula.of(scales), formula.of(row_scales))).typed("float32")
-    whole = formula.whole(expression, (x, codes, scales, *(plain(draft, view) for view in sources)))
+    scaled = exact * formula.of(scales) * formula.of(row_scales)
+    formula.product = (scaled if shared is None else scaled + shared).typed("float32")
+    whole = formula.whole(
+        expression, (x, codes, scales, levelling, *(plain(draft, view) for view in sources))
+    )
     formula.emit(
         draft, whole, out, out.rank - 1, TiledOperands, partial(emit_byte_product, draft, a, b, False)
     )
@@ -156,8 +181,8 @@ def plan_int4_linear(
     draft: Draft,
     x: View,
     blocks: View,
+    levelling: View,
     *sources: View,
-    features: int,
     expression: Expression = X,
     dtype: str = "float32",
 ) -> None:
@@ -166,7 +191,7 @@ def plan_int4_linear(
     A block's words are its 32 codes, the first in the lowest bits; its scale; and perhaps an offset.
     A weight is code * scale + offset, and the offset is otherwise -8 * scale.
     """
-    outputs, count, words = blocks.fixed().shape
+    (outputs, count, words), features = blocks.fixed().shape, levelling.fixed().shape[1]
     assert (
         count == ceil_div(features, NIBBLE_BLOCK)
         and words - CODE_WORDS in (1, 2)
@@ -175,9 +200,10 @@ def plan_int4_linear(
     out = _result(draft, x, sources, features, outputs, expression, dtype)
     if not draft.needs_kernel:
         return
-    a = plain(draft, x).with_rank(out.rank)
     formula = Formula("float32")
-    whole = formula.whole(expression, (x, blocks, *(plain(draft, view) for view in sources)))
+    a, shared = _levelled(draft, plain(draft, x).with_rank(out.rank), levelling, formula)
+    formula.product = X if shared is None else (X + shared).typed("float32")
+    whole = formula.whole(expression, (x, blocks, levelling, *(plain(draft, view) for view in sources)))
     formula.emit(
         draft, whole, out, out.rank - 1, TiledOperands, partial(_emit_nibble_product, draft, a, blocks)
     )

@@ -169,9 +169,11 @@ def test_a_new_array_of_the_batchs_size_is_not_traced_again():
         traces.append(1)
         return np.sum(np.tanh(np.ones((len(x), 3)) + x @ w))
 
-    gradient, w = nk.grad(loss), normal(0, 2, 3)
+    gradient, w = nk.grad(loss), normal(rng := np.random.default_rng(0), (2, 3), float)
     for rows in range(9, 20):
-        assert_close(gradient(w, x := normal(rows, rows, 2)), x.T @ (1 - np.tanh(1 + x @ w) ** 2), 1e-5)
+        assert_close(
+            gradient(w, x := normal(rng, (rows, 2), float)), x.T @ (1 - np.tanh(1 + x @ w) ** 2), 1e-5
+        )
     assert len(traces) <= 2
 
 

@@ -127,7 +127,7 @@ def test_errors_are_those_of_eager_calls():
     with pytest.raises(ValueError, match="unknown activation"):
         nk.compile(lambda x: nk.add(x, x, activation="rleu"))(X)
     with pytest.raises(ValueError, match="precision"):
-        nk.compile(nk.relu, precision="int8")
+        nk.compile(nk.relu, precision="int2")
 
 
 def test_a_value_from_another_trace_is_refused():

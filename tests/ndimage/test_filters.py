@@ -244,11 +244,11 @@ def test_cores_change_no_bit(function, argument):
 
 
 def test_it_needs_memory_for_its_result_and_a_few_slabs():
-    x = np.ones((200, 200, 200), "f4")
+    x = np.empty((400, 400, 400), "f4")
     for function in (ndimage.gaussian_filter, ndimage.gaussian_gradient_magnitude, ndimage.maximum_filter):
         program = nk.explain(function, x, 2).program
         assert (
-            not program.scratch_bytes and max(phase.worker_bytes for phase in program.phases) < x.nbytes / 16
+            not program.scratch_bytes and max(phase.worker_bytes for phase in program.phases) < x.nbytes / 64
         )
 
 

@@ -209,6 +209,7 @@ PAIRS = {
     "z": np.uint8(120),
     "t": np.float32(0.02),
     "u": np.uint8(99),
+    "even": np.arange(6) % 2 == 0,
     "other": np.arange(6, dtype=np.uint8) * 40,
 }
 MATRIX = {
@@ -226,6 +227,7 @@ CONTRIBUTED = {
     "QLinearGlobalAveragePool": ("x,s,z,t,u", (2, 3, 4, 5), {"channels_last": 1}),
     "QLinearAveragePool": ("x,s,z,t,u", (2, 3, 4, 5), {"kernel_shape": [2, 3]}),
     "QLinearConcat": ("t,u,x,s,z,other,t,u", (5,), {"axis": 0}),
+    "QLinearWhere": ("even,x,s,z,other,t,u,s,u", (3, 6), {}),
     "QGemm": ("x,s,z,w,ws,wz,b,s,u", (3, 6), {"alpha": 0.5}),
     "MatMulIntegerToFloat": ("x,w,s,ws,z,wz", (3, 6), {}),
     "DynamicQuantizeMatMul": ("x,w,ws,wz,ws", (3, 6), {}),
@@ -256,3 +258,23 @@ def test_a_model_keeps_its_precision_in_a_pickle(precision):
     model, x = nk.load_onnx(dense(), precision), np.random.default_rng(0).random((4, 5))
     assert ops(model, x) == ["Linear"]
     assert_same(pickle.loads(pickle.dumps(model))(x), model(x))
+
+
+def test_a_quantised_file_is_not_rounded_again():
+    weight, x = np.arange(-60, 60, dtype=np.int8).reshape(40, 3), np.linspace(-1, 2, 40, dtype=np.float32)
+    proto = build(
+        [node("DequantizeLinear", "w,s", "v"), node("MatMul", "x,v")], (40,), w=weight, s=np.float32(2)
+    )
+    assert_same(nk.load_onnx(proto, "int4")(x), nk.load_onnx(proto)(x))
+
+
+def test_pairs_too_deep_for_32_bits_run_in_floats():
+    nodes = [
+        node("DequantizeLinear", "x,s", "a"),
+        node("DequantizeLinear", "w,s", "b"),
+        node("MatMul", "a,b"),
+    ]
+    model = load(
+        nodes, [port("x", (70_000,), np.uint8)], w=np.full((70_000, 2), 127, np.int8), s=np.float32(1)
+    )
+    assert_allclose(model(np.full(70_000, 255)), 70_000 * 255 * 127, rtol=1e-4)

@@ -175,3 +175,13 @@ def test_a_compiled_function_quantises_its_constant_matrices(precision):
     graph = compiled.graph(x)
     assert [node.op for node in graph.nodes] == ["Linear", "Linear", "matmul"]
     assert "no product by a constant matrix" in "".join(graph.notes)
+
+
+@pytest.mark.parametrize(("precision", "error"), [("int8", 0.02), ("int4", 0.12)])
+def test_a_huge_feature_with_nearly_one_weight_does_not_drown_the_others(precision, error):
+    rng = np.random.default_rng(0)
+    weight, x = rng.standard_normal((100, 64)), rng.standard_normal((5, 64))
+    weight[:, 7], x[:, 7] = 2 + weight[:, 7] / 100, 200
+    layer, expected = pickle.loads(pickle.dumps(nk.Linear(weight, precision=precision))), x @ weight.T
+    assert (layer(x) - expected).std() < error * expected.std()
+    assert_allclose(layer.weight[:, 7], weight[:, 7], atol=0.01)

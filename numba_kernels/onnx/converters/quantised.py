@@ -10,6 +10,7 @@ import numpy as np
 from numba_kernels.graph.traced import Traced
 from numba_kernels.graph.tracer import current_tracer
 from numba_kernels.onnx.converters.layers import AutoPad, average_pool, kernel_of, window_options
+from numba_kernels.onnx.converters.recurrent import Direction, recur
 from numba_kernels.onnx.registry import converter_for, converts
 from numba_kernels.onnx.values import (
     ELEMENT_TYPES,
@@ -18,6 +19,7 @@ from numba_kernels.onnx.values import (
     apply,
     as_traced,
     cast,
+    elementwise,
     in_graph,
     is_known,
     node_label,
@@ -92,6 +94,8 @@ def quantise(
     input_types: Any = (None, None),
 ) -> Tensor:
     dtype = ELEMENT_TYPES.get(output_dtype, np.dtype(np.uint8)) if zero is None else zero.dtype
+    if scale is None:
+        raise ValueError("its result's scale is missing.")
     steps = apply("divide", cast(x, scale.dtype), _spread(scale, x, axis, block_size))
     if (divided_in := ELEMENT_TYPES.get(precision, input_types[1])) in HALF_TYPES:
         steps = widened(cast(steps, divided_in))
@@ -109,6 +113,8 @@ def dequantise(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
+    if x is None or scale is None:
+        raise ValueError("an operand or its scale is missing.")
     dtype, zero = (
         np.float64 if ELEMENT_TYPES.get(output_dtype) == np.float64 else scale.dtype,
         _unless_zero(zero),
@@ -235,7 +241,7 @@ def quantised_gemm(
     product = scaled_matmul(
         a, a_scale, a_zero, b, b_scale, b_zero, bias, alpha=alpha, transA=transA, transB=transB
     )
-    return product if scale is None else quantise(product, scale, zero)
+    return product if scale is None or zero is None else quantise(product, scale, zero)
 
 
 _gives_floats = partial(converts, result_types=lambda types: [np.dtype(np.float32)])
@@ -299,6 +305,8 @@ def scaled_conv(
     **window: Any,
 ) -> Tensor:
     """As `scaled_matmul`."""
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ShapeError(f"its bias has shape {bias.shape}, but it has {weight.shape[0]} filters.")
     sums = integer_conv(x, weight, zero, weight_zero, **window)
     return _in_floats(sums, _spread(scale.reshape(()) * weight_scale, sums, 1), _spread(bias, sums, 1), unit)
 
@@ -361,7 +369,7 @@ def quantised_leaky_relu(*inputs: Tensor, alpha: float = 0.01) -> Tensor:
 
 @_like_first("com.microsoft.QLinearSoftmax")
 def quantised_softmax(*inputs: Tensor, opset: int, axis: int = -1) -> Tensor:
-    return _between_pairs(partial(converter_for("Softmax", opset).function, axis=axis), 1, *inputs)  # type: ignore[union-attr]
+    return _between_pairs(partial(converter_for("Softmax", max(opset, 1)).function, axis=axis), 1, *inputs)  # type: ignore[union-attr]
 
 
 @_like_first("com.microsoft.QLinearGlobalAveragePool")
@@ -390,8 +398,55 @@ def quantised_average_pool(
 
 @converts("com.microsoft.QLinearConcat", result_types=lambda types: types[1:2])
 def quantised_concat(scale: Tensor, zero: Tensor, /, *inputs: Tensor, axis: int) -> Tensor:
+    if not inputs or len(inputs) % 3:
+        raise ValueError("each of its operands must have a scale and a zero point.")
     parts = (quantise(dequantise(*inputs[i : i + 3]), scale, zero) for i in range(0, len(inputs), 3))
     return np.concatenate(list(parts), axis)
+
+
+@converts("com.microsoft.QLinearWhere", result_types=lambda types: types[1:2])
+def quantised_where(condition: Tensor, /, *inputs: Tensor) -> Tensor:
+    return _between_pairs(partial(elementwise, "where", condition), 2, *inputs)
+
+
+def _quantised_lstm(*inputs: Tensor, **options: Any) -> Any:
+    """Its last inputs are the scales and zero points of its two weights, which are transposed."""
+    x, weight, recurrence, *others, weight_scale, weight_zero, scale, zero = inputs
+    note_float32("a recurrent layer has no integer kernel")
+    weights = (
+        (cast(codes, np.float32) - cast(own_zero, np.float32).reshape(len(codes), 1, -1))
+        * own_scale.reshape(len(codes), 1, -1)
+        for codes, own_scale, own_zero in ((weight, weight_scale, weight_zero), (recurrence, scale, zero))
+    )
+    return recur("lstm", x, *(np.swapaxes(own, 1, 2) for own in weights), *others, **options)
+
+
+@converts("com.microsoft.DynamicQuantizeLSTM", outputs=3, result_types=lambda types: types[:1] * 3)
+def quantised_lstm(
+    *inputs: Tensor,
+    activation_alpha: Any = None,
+    activation_beta: Any = None,
+    activations: Any = None,
+    clip: float | None = None,
+    direction: Direction = "forward",
+    hidden_size: int | None = None,
+    input_forget: Flag = 0,
+) -> Any:
+    if len(inputs) != 12:
+        raise ValueError(f"it has {len(inputs)} inputs, but takes 12.")
+    functions = {
+        "activations": activations,
+        "activation_alpha": activation_alpha,
+        "activation_beta": activation_beta,
+    }
+    return _quantised_lstm(
+        *inputs,
+        **functions,
+        clip=clip,
+        direction=direction,
+        hidden_size=hidden_size,
+        input_forget=input_forget,
+    )
 
 
 def _fields(packed: Tensor, bits: int) -> Tensor:
@@ -447,5 +502,5 @@ def few_bit_matmul(
         K,
         *(sha256(part.tobytes()).digest() for part in (scales, zeros) if part is not None),
     )
-    product = apply("Linear in int4", a, _derived(codes, key, in_blocks), features=K)
+    product = apply("Linear in int4", a, _derived(codes, key, in_blocks), np.zeros((0, K), np.float32))
     return product if bias is None else product + bias

@@ -46,7 +46,7 @@ def _activations(names: list[str], alphas: Any, betas: Any) -> tuple[Expression,
     return tuple(found)
 
 
-def _recur(
+def recur(
     cell: str,
     x: Tensor,
     weight: Tensor,
@@ -127,4 +127,4 @@ def _recur(
 
 
 for _cell in _USUAL:
-    converts(_cell.upper(), outputs=3 if _cell == "lstm" else 2)(partial(_recur, _cell))
+    converts(_cell.upper(), outputs=3 if _cell == "lstm" else 2)(partial(recur, _cell))
