@@ -302,7 +302,7 @@ AWKWARD_PRODUCTS = [
     Case(Matmul((8, 4, 64, 96), (4, 96, 80)), gate="matmul-broadcast-b"),
     Case(Matmul((50, 60), (16, 8, 60, 70)), gate="matmul-broadcast-a"),
     Case(Matmul((20000, 3, 3), (20000, 3, 3))),
-    Case(Matmul((2000, 16, 16), (2000, 16, 16))),
+    Case(Matmul((2000, 16, 16), (2000, 16, 16)), gate="matmul-small"),
     Case(Matmul((2048,), (2048, 2048)), gate="matmul-vector-left"),
     Case(Matmul((4, 1024), (1024, 1024))),
     Case(Matmul((4096, 512), (512, 5))),

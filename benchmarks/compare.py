@@ -81,7 +81,7 @@ def run_suite(
             except WrongResultError as error:
                 print(f"WRONG RESULT from {worker.name}: {error}", flush=True)
                 continue
-            rows.append(Row(case, best_turns(workers, options.rounds, options.seconds or suite.turn_seconds)))
+            rows.append(Row(case, take_turns(workers, options.rounds, options.seconds or suite.turn_seconds)))
             print(report.row(rows[-1]), flush=True)
     if len(rows) < len(cases):
         return False
@@ -89,7 +89,7 @@ def run_suite(
     return True
 
 
-def best_turns(workers: list[Worker], rounds: int, seconds: float) -> dict[str, Timing]:
+def take_turns(workers: list[Worker], rounds: int, seconds: float) -> dict[str, Timing]:
     """Turns alternate, so that a slow spell of the machine falls on all alike.
 
     A worker answers with its best turn so far, since noise only ever adds time.

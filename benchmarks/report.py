@@ -19,9 +19,6 @@ class Row:
         return min(self.timings[name].seconds for name in names)
 
     def speed(self, rivals: list[str]) -> float:
-        return self.fastest(rivals) / self.timings[US].seconds
-
-    def by_round(self, rivals: list[str]) -> float:
         """The median ratio of turns that followed each other, against the rival that does best by it."""
         ours = self.timings[US].turns
         return min(median(map(truediv, self.timings[name].turns, ours)) for name in rivals)
@@ -56,8 +53,6 @@ class Report:
             yield f"against {rival}: {_speeds(rows, [rival])}"
         if len(self._rivals) > 1:
             yield f"against the fastest for each case: {_speeds(rows, self._rivals)}"
-        paired = [row.by_round(self._rivals) for row in rows]
-        yield f"by round: geometric mean {geometric_mean(paired):.2f}x, worst {min(paired):.2f}x"
         for title, cases in self._suite.subsets.items():
             if subset := [row for row in rows if row.case in cases]:
                 yield f"{title}: {_speeds(subset, self._rivals)}"
@@ -80,8 +75,9 @@ def _total(rows: list[Row], names: list[str]) -> float:
 
 def _speeds(rows: list[Row], rivals: list[str]) -> str:
     worst = min(rows, key=lambda row: row.speed(rivals))
+    theirs = sum(_total([row], [US]) * row.speed(rivals) for row in rows)
     return (
-        f"sum {_total(rows, rivals) / _total(rows, [US]):.2f}x, "
+        f"sum {theirs / _total(rows, [US]):.2f}x, "
         f"geometric mean {geometric_mean(row.speed(rivals) for row in rows):.2f}x, "
         f"worst {worst.speed(rivals):.2f}x ({worst.case.problem})"
     )

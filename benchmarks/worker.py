@@ -1,6 +1,7 @@
 """A contender in a process of its own, which times each of its forms of a problem."""
 
 from math import inf
+from statistics import median
 from typing import NamedTuple
 
 from benchmarks.contenders import CONTENDERS
@@ -29,7 +30,7 @@ class Worker(Process):
         self.turn(_prepare, self.name, problem, self._threads, checked)
 
     def measure(self, seconds: float) -> Timing:
-        """Give each form a turn, and return the best timing of this problem so far."""
+        """Give each form a turn, and return the fastest form's timing of this problem so far."""
         return self.turn(_measure, seconds)
 
 
@@ -56,4 +57,4 @@ def _measure(seconds: float) -> Timing:
     for name, form in _forms.items():
         if min(own := _turns.setdefault(name, []), default=0) <= cutoff:
             own.append(settled(form.samples(seconds)))
-    return min(Timing(min(own), name, tuple(own)) for name, own in _turns.items())
+    return min(Timing(median(own), name, tuple(own)) for name, own in _turns.items())

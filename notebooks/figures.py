@@ -7,9 +7,8 @@ from time import perf_counter
 import matplotlib.pyplot as plt
 import numba
 from IPython.display import Image, display
+from llvmlite.binding import get_host_cpu_name
 from matplotlib.figure import Figure
-
-from numba_kernels.runtime.host import cpu_name
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#8a94a0"
 
@@ -29,7 +28,7 @@ def use_style() -> None:
 
 def machine() -> str:
     threads = numba.get_num_threads()
-    return f"{cpu_name()}, {threads} thread{'s' * (threads > 1)}"
+    return f"{get_host_cpu_name()}, {threads} thread{'s' * (threads > 1)}"
 
 
 def seconds(function: Callable[..., object], *args: object, budget: float = 0.15, **kwargs: object) -> float:

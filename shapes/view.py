@@ -122,3 +122,12 @@ class View:
         """With size 1 along each axis of stride 0, so that a copy expands nothing."""
         sizes = zip(self.shape, self.strides, strict=True)
         return replace(self, shape=tuple(size if stride else min(size, 1) for size, stride in sizes))
+
+
+def memory_order(view: View) -> list[int]:
+    """Its axes, from the outermost in memory. Those that do not move come first."""
+    if view.is_contiguous:
+        return list(range(view.rank))
+    moving = [axis for axis in long_axes(view.shape) if view.strides[axis] != 0]
+    still = [axis for axis in range(view.rank) if axis not in moving]
+    return still + sorted(moving, key=lambda axis: -abs(view.strides[axis]))

@@ -7,7 +7,7 @@ from shapes import dtypes
 from shapes.elementwise.expression import X
 from shapes.elementwise.map import contiguous, emit_map, written
 from shapes.integers import ceil_div, round_up, smaller
-from shapes.matmul import along_rows, tiny
+from shapes.matmul import along_rows, small, tiny
 from shapes.matmul.problem import Nest, Product, ProductAxis, nest_of
 from shapes.matmul.tiled import emit_tiled, wants_dot
 from shapes.plan import Draft
@@ -22,10 +22,15 @@ _DEEP_PART = 2048
 _MOST_PARTS = 64
 
 
+def _is_small(product: Product) -> bool:
+    nest = nest_of(product)
+    return small.applies(product, nest) and (nest.columns.b == 1 or nest.columns.size == 1)
+
+
 def _emit_deep(draft: Draft, product: Product, parts: int) -> None:
     out = product.out
     sums = draft.temporary((parts, *out.shape), out.dtype)
-    emit_tiled(
+    (small.emit_small if _is_small(product) else emit_tiled)(
         draft,
         product.bare(sums.restrided(out.shape, sums.strides[1:])),
         ProductAxis(parts, out=sums.strides[0]),
@@ -60,12 +65,41 @@ def _with_columns_adjacent(draft: Draft, addend: View) -> View:
     return contiguous(draft, addend.without_repeats(), addend.dtype)
 
 
+def _copied(draft: Draft, matrices: View) -> View:
+    own = replace(matrices, shape=(*matrices.without_repeats().shape[:-2], *matrices.shape[-2:]))
+    return contiguous(draft, own, own.dtype).broadcast_to(matrices.shape)
+
+
+def _is_scattered(matrices: View) -> bool:
+    """It is contiguous along its stack, which a map transposes far faster than a tile packs it."""
+    moving = [abs(stride) for size, stride in zip(matrices.shape, matrices.strides, strict=True) if size > 1]
+    within = [
+        abs(stride)
+        for size, stride in zip(matrices.shape[-2:], matrices.strides[-2:], strict=True)
+        if size > 1
+    ]
+    return (
+        matrices.rank > 2
+        and bool(within)
+        and all(own > 2 for own in within)
+        and any(0 < own <= 2 for own in moving)
+    )
+
+
 def _oriented(draft: Draft, product: Product) -> Product:
     """Arrange a thin product so that its large operand is read once, along its contiguous axis."""
-    nest = nest_of(product)
-    a, b = product.a, product.b
-    if b.shape[-1] == 1 and a.shape[-2] > tiny.SIZE and a.strides[-2] == 1 and not b.constant:
+    a, b = (
+        _copied(draft, own) if not own.constant and _is_scattered(own) else own
+        for own in (product.a, product.b)
+    )
+    nest = nest_of(product := replace(product, a=a, b=b))
+    has_long_rows = a.shape[-2] > tiny.SIZE or (a.shape[-2] > 1 and nest.depth.size >= _DEEP_PART)
+    if b.shape[-1] == 1 and has_long_rows and a.strides[-2] == 1 and not b.constant:
         return product.transposed()
+    if _is_small(product):
+        return product
+    if small.applies(product, nest) and nest.depth.size < _DEEP_PART:
+        return replace(product, b=_copied(draft, b))
     if nest.depth.b != 1 and wants_dot(nest, draft.target, b.constant):
         own = replace(b, shape=(*b.without_repeats().shape[:-2], *b.shape[-2:]))
         return replace(product, b=contiguous(draft, own.swapped(), b.dtype).swapped().broadcast_to(b.shape))
@@ -83,7 +117,8 @@ def emit_product(draft: Draft, product: Product) -> None:
         out = product.out
     parts = 1 if is_tiny else _deep_parts(nest_of(product), out, product.b.constant)
     adjacent = out.shape[-1] == 1 or out.strides[-1] == 1
-    if converts or parts > 1 or (is_tiny and product.epilogue):
+    is_small = not is_tiny and _is_small(product)
+    if converts or parts > 1 or ((is_tiny or is_small) and product.epilogue):
         sums = out if adjacent and out.dtype == product.sums else draft.temporary(out.shape, product.sums)
         if parts > 1:
             _emit_deep(draft, product.bare(sums), parts)
@@ -95,6 +130,8 @@ def emit_product(draft: Draft, product: Product) -> None:
     with written(draft, out, directly=adjacent) as out:
         if is_tiny:
             tiny.emit_tiny(draft, product.bare(out))
+        elif is_small:
+            small.emit_small(draft, product.bare(out), ProductAxis())
         else:
             epilogue = product.epilogue.with_addends(partial(_with_columns_adjacent, draft))
             product = replace(product, out=out, epilogue=epilogue)

@@ -10,7 +10,7 @@ from shapes.layout.reorder import plain
 from shapes.plan import Draft
 from shapes.reduce.totals import emit_totals
 from shapes.target import BLOCK
-from shapes.view import Shape, View
+from shapes.view import Shape, View, memory_order
 
 _REASONS = {
     "inner": "the reduced axis is contiguous: vectors run along it, and their lanes are combined at the end",
@@ -45,6 +45,25 @@ def with_reduced_axes(out: View, shape: Shape, reduced: Shape) -> View:
     return out.restrided(kept, tuple(0 if size == 1 else next(strides) for size in kept))
 
 
+def _forwards(x: View, reduced: Shape) -> View:
+    """The order within a total is ours to choose."""
+    backwards = [axis for axis in reduced if x.strides[axis] < 0]
+    strides = tuple(-stride if axis in backwards else stride for axis, stride in enumerate(x.strides))
+    return x.restrided(x.shape, strides, sum((x.shape[axis] - 1) * x.strides[axis] for axis in backwards))
+
+
+def _emit_in_own_order(draft: Draft, formula: str, x: View, out: View, divisor: int) -> str:
+    """If x lies in another order than the result, its kept axes join into long rows only in a temporary."""
+    order = memory_order(x)
+    kept = [axis for axis in order if out.shape[axis] > 1]
+    if kept == sorted(kept):
+        return emit_totals(draft, formula, x, out, divisor)
+    totals = draft.temporary(tuple(out.shape[axis] for axis in order), out.dtype)
+    loop = emit_totals(draft, formula, x.permuted(order), totals, divisor)
+    emit_copy(draft, totals, out.permuted(order))
+    return loop
+
+
 def _plan(draft: Draft, formula: str, x: View, reduced: Shape, shape: Shape, dtype: str) -> None:
     """`shape` is x's, less some or all of the `reduced` axes, which are otherwise 1."""
     count = prod(x.shape[axis] for axis in reduced)
@@ -58,13 +77,14 @@ def _plan(draft: Draft, formula: str, x: View, reduced: Shape, shape: Shape, dty
     if count == 1:
         emit_copy(draft, plain(draft, x), out)
         return draft.choose("copy", "each output has one input")
+    formula, divisor = ("sum", count) if formula == "mean" else (formula, 1)
     if x.blocked and reads_blocks(x.shape, reduced):
-        pairs = _by_blocks(x, out)
+        loop, *_ = [emit_totals(draft, formula, *pair, divisor) for pair in _by_blocks(x, out)]
         draft.note("x is read in its blocks, with no reorder")
     else:
-        pairs = [(plain(draft, x), out)]
-    formula, divisor = ("sum", count) if formula == "mean" else (formula, 1)
-    loop, *_ = [emit_totals(draft, formula, source, target, divisor) for source, target in pairs]
+        loop = _emit_in_own_order(
+            draft, formula, _forwards(plain(draft, x), reduced) if count else plain(draft, x), out, divisor
+        )
     draft.choose(f"reduce.{loop}", _REASONS[loop])
 
 

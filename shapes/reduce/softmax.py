@@ -3,14 +3,15 @@
 from math import prod
 
 from shapes import dtypes, options
-from shapes.elementwise.map import contiguous, written
+from shapes.elementwise.expression import X
+from shapes.elementwise.map import contiguous, emit_map, written
 from shapes.integers import ceil_div
 from shapes.layout.reorder import plain
 from shapes.operands import CopyOperands
 from shapes.plan import Draft, spec
 from shapes.reduce.rows import RowsJob, has_more_digits_than_float32, less_maximum, task_rows
 from shapes.target import BLOCK
-from shapes.view import View
+from shapes.view import View, memory_order
 
 SOFTMAX_GROUP = 4
 _LONGEST_GROUPED = 1024
@@ -25,8 +26,15 @@ def plan_softmax(draft: Draft, x: View, *, logarithm: bool, axis: object = -1) -
         return
     draft.allow_overwriting(x)
     dtype, costs = dtypes.working(out.dtype), draft.target.costs
-    outer, length, columns = prod(x.shape[:axis]), prod(x.shape[axis : axis + 1]), prod(x.shape[axis + 1 :])
     x = plain(draft, x)
+    if prod(x.shape[axis : axis + 1]) == 1:
+        emit_map(draft, (X - X + (0.0 if logarithm else 1.0)).typed(dtype), [x], out)
+        return draft.choose("elementwise.contiguous", "each element is alone on the axis")
+    order = memory_order(x)
+    if not x.is_contiguous and prod(x.shape[i] for i in order[order.index(axis) + 1 :]) >= BLOCK:
+        # It is the result that is then transposed, and the axis stays across the lanes.
+        x, out, axis = x.permuted(order), out.permuted(order), order.index(axis)
+    outer, length, columns = prod(x.shape[:axis]), prod(x.shape[axis : axis + 1]), prod(x.shape[axis + 1 :])
     if has_more_digits_than_float32(x):
         x = less_maximum(draft, x, range(x.rank)[axis : axis + 1], dtype)
     x = contiguous(draft, x, dtype)

@@ -48,16 +48,15 @@ def test_summary_weighs_by_count_and_takes_the_fastest_rival_for_each_case():
         )
         for case, times in zip(cases, [(1, 8, 9), (2, 5, 1)], strict=True)
     ]
-    *_, fastest, by_round = Report(Suite(cases), cases, contenders).summary(rows)
+    *_, fastest = Report(Suite(cases), cases, contenders).summary(rows)
     assert fastest.endswith("sum 5.00x, geometric mean 2.00x, worst 0.50x (add 2 2)")
-    assert by_round == "by round: geometric mean 2.00x, worst 0.50x"
 
 
-def test_by_round_pairs_the_turns():
+def test_a_speed_pairs_the_turns():
     timings = {
         "nk": Timing(1, "", (1, 4, 4)),
         "torch": Timing(4, "", (4, 8, 6)),
         "numpy": Timing(9, "", (9, 20, 20)),
     }
     row = Row(None, timings)
-    assert (row.speed(["torch", "numpy"]), row.by_round(["torch", "numpy"])) == (4, 2)
+    assert row.speed(["torch", "numpy"]) == 2
