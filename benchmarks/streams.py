@@ -54,12 +54,12 @@ def compare(work: str | Path, options: argparse.Namespace) -> None:
             {name: process.turn(_turn, requests) for name, process in processes.items()}
             for requests in (warm_up, *[count] * options.rounds)
         ]
-    print(f"\n{Path(work).name:28}{'us a call':>11}{'by round':>10}{'in all':>9}{'error':>8}")
+    print(f"\n{Path(work).name:28}{'us a call':>11}{'speed':>10}{'in all':>9}{'error':>8}")
     totals = {name: sum(turns[name][0] for turns in rounds) for name in names}
     for name in names:
         error = max(np.abs(t["nk"][1] - t[name][1]).max() / np.abs(t[name][1]).max() for t in rounds)
-        by_round = median(turns[name][0] / turns["nk"][0] for turns in rounds)
-        against = f"{by_round:9.2f}x{totals[name] / totals['nk']:8.2f}x{error:8.0e}" * (name != "nk")
+        speed = median(turns[name][0] / turns["nk"][0] for turns in rounds)
+        against = f"{speed:9.2f}x{totals[name] / totals['nk']:8.2f}x{error:8.0e}" * (name != "nk")
         print(f"  {name:26}{totals[name] / count / options.rounds * 1e6:11.1f}{against}", flush=True)
         if not error < TOLERANCE:
             raise SystemExit("The results differ.")
