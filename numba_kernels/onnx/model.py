@@ -21,14 +21,14 @@ from numba_kernels.onnx.values import widened
 from numba_kernels.onnx.walk import Walk
 from numba_kernels.ops.stored import opened, stamped
 from numba_kernels.ops.weights import Weights
-from numba_kernels.runtime.shelf import is_worth_shelving, shelved
+from numba_kernels.runtime.shelf import shelved, worth_shelving
 
 
 def _as_weights(arrays: dict[str, np.ndarray], *, widen: bool) -> dict[str, Weights]:
     """It empties `arrays` as it goes, so that no more than one is held twice."""
     for name in arrays if widen else ():
         arrays[name] = widened(arrays[name])
-    if large := [name for name, array in arrays.items() if is_worth_shelving(array)]:
+    if large := worth_shelving(arrays):
         with suppress(OSError):
             arrays.update(zip(large, shelved(map(arrays.__getitem__, large)), strict=True))
     return {name: Weights(arrays.pop(name)) for name in list(arrays)}

@@ -4,22 +4,25 @@ The file is a private, nameless copy. The model's own could be overwritten, whic
 """
 
 import mmap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from tempfile import TemporaryFile
 
 import numpy as np
 
 from shapes.integers import round_up
 
-_LEAST_BYTES = 2**16
+_LEAST_BYTES, _LEAST_TOTAL_BYTES = 2**16, 2**23
+"""A shelf holds a file descriptor, so many small models must not each have one."""
 
 
 class _Shelf(mmap.mmap):
     start: int
 
 
-def is_worth_shelving(array: np.ndarray) -> bool:
-    return array.nbytes >= _LEAST_BYTES and hasattr(mmap, "MADV_DONTNEED")
+def worth_shelving(arrays: Mapping[str, np.ndarray]) -> list[str]:
+    large = [name for name, array in arrays.items() if array.nbytes >= _LEAST_BYTES]
+    is_enough = sum(arrays[name].nbytes for name in large) >= _LEAST_TOTAL_BYTES
+    return large if is_enough and hasattr(mmap, "MADV_DONTNEED") else []
 
 
 def shelved(arrays: Iterable[np.ndarray]) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ DIFFERENCES = {
 }
 
 
+@pytest.mark.slow
 def test_those_with_real_numbers_pass(tmp_path):
     root, tally = Path(__file__).parents[2], tmp_path / "tally.json"
     command = "-m pytest -q -p tests.ndimage.swapped_in --pyargs scipy.ndimage.tests.test_filters"

@@ -54,11 +54,11 @@ def test_folding_keeps_no_intermediate_constant(measure):
 
 def test_a_model_outlives_its_file_and_needs_no_temporary_folder(tmp_path, monkeypatch):
     path, x = tmp_path / "model.onnx", ones(8, 1024)
-    path.write_bytes(build([node("MatMul", "x,w")], ("n", 1024), w=ones(1024, 64)).SerializeToString())
+    path.write_bytes(build([node("MatMul", "x,w")], ("n", 1024), w=ones(1024, 2048)).SerializeToString())
     models = [nk.load_onnx(path)]
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
     models.append(nk.load_onnx(path))
     path.write_bytes(b"")
     for model in (*models, pickle.loads(pickle.dumps(models[0]))):
         for rows in (8, 1):
-            assert_same(model(x[:rows]), 1024 * ones(rows, 64))
+            assert_same(model(x[:rows]), 1024 * ones(rows, 2048))
