@@ -160,7 +160,8 @@ def test_like_scipy(dtype, seeds):
         with noting(seed=seed, name=name, x=x.shape, **options):
             expected = getattr(theirs, name)(x, **options)
             tolerance = {"f8": 1e-13, "f4": 3e-5}.get(expected.dtype.str[1:], 0)
-            assert_close(getattr(ndimage, name)(x, **options), expected, tolerance)
+            # A flat image's derivative is zero only to within the rounding of the image's values.
+            assert_close(getattr(ndimage, name)(x, **options), expected, tolerance, at_least=1)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "i4"])

@@ -33,10 +33,10 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(*_comparable(actual, expected))
 
 
-def assert_close(actual, expected, tolerance):
+def assert_close(actual, expected, tolerance, *, at_least=0):
     """Errors are measured against the largest finite value; NaN and infinity must match."""
     actual, expected = _comparable(actual, expected)
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=at_least)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest)
 
 
