@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from numba_kernels.onnx.converters.annotations import Flag
 from numba_kernels.onnx.converters.layers import AutoPad, conv, gemm
 from numba_kernels.onnx.converters.movement import gather
 from numba_kernels.onnx.converters.recurrent import ACTIVATIONS
@@ -14,7 +15,6 @@ from numba_kernels.onnx.registry import converts
 from numba_kernels.onnx.values import Tensor, along, apply, beside, cast, check_within, positions
 from numba_kernels.ops import activations, attention, matmul
 
-Flag = Literal[0, 1]
 _like_first = partial(converts, result_types=lambda types: types[:1] * 4)
 
 

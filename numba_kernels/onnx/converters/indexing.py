@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from numba_kernels.onnx.converters.annotations import Flag
 from numba_kernels.onnx.converters.constants import filled
 from numba_kernels.onnx.converters.movement import gather
 from numba_kernels.onnx.registry import converts
@@ -26,7 +27,6 @@ from shapes.options import axis_index
 from shapes.symbolic.size import fixed
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
-Flag = Literal[0, 1]
 
 
 def _flat_places(shape: Any, indices: list[Tensor]) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from numba_kernels.onnx.converters.annotations import Flag
 from numba_kernels.onnx.registry import converts
 from numba_kernels.onnx.values import (
     Tensor,
@@ -24,7 +25,6 @@ from shapes.layout.reorder import LAYOUTS
 from shapes.symbolic.size import fixed
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
-Flag = Literal[0, 1]
 _MOST_POOL_BORDERS = 2**18
 
 

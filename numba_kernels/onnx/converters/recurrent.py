@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from numba_kernels.onnx.converters.annotations import Flag
 from numba_kernels.onnx.converters.constants import filled
 from numba_kernels.onnx.registry import converts
 from numba_kernels.onnx.values import Tensor, along, apply, cast, check_within, like
@@ -15,7 +16,6 @@ from shapes import ShapeError
 from shapes.elementwise.expression import Expression, X, call
 from shapes.matmul.recurrent import GATES
 
-Flag = Literal[0, 1]
 Direction = Literal["forward", "reverse", "bidirectional"]
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 ACTIVATIONS: dict[str, tuple[Callable[..., Expression], tuple[float, ...]]] = {

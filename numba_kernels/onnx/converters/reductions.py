@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from numba_kernels.onnx.converters.annotations import Flag
 from numba_kernels.onnx.converters.constants import filled
 from numba_kernels.onnx.converters.movement import distinct_axes, flatten
 from numba_kernels.onnx.registry import converts
@@ -15,8 +16,6 @@ from numba_kernels.ops import movement, reductions
 from numba_kernels.ops.intake import TYPE_NAMES
 from shapes import dtypes
 from shapes.options import axis_index
-
-Flag = Literal[0, 1]
 
 
 def _extreme_of_nothing(op: str, x: Tensor) -> np.ndarray:

@@ -1,18 +1,17 @@
 """Fourier transforms, which are NumPy's, and the mel scale."""
 
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from numba_kernels.graph.tracer import current_tracer
+from numba_kernels.onnx.converters.annotations import Flag
 from numba_kernels.onnx.registry import converts
 from numba_kernels.onnx.sizes import items_of
 from numba_kernels.onnx.values import ELEMENT_TYPES, Tensor, along, check_table_length, in_graph, integers
 from shapes.options import axis_index
 from shapes.symbolic.size import fixed
-
-Flag = Literal[0, 1]
 
 
 @cache

@@ -1,0 +1,5 @@
+"""The types of attributes that several files of converters share."""
+
+from typing import Literal
+
+Flag = Literal[0, 1]
