@@ -131,7 +131,8 @@ class Request:
 
     def run(self) -> Any:
         operands, options = self._call()
-        if self._dtype.isnative:
+        # A traced value has no byte order.
+        if self._dtype.isnative or any(isinstance(operand, Deferred) for operand in operands):
             return _FILTER(operands, self._out, options)
         out = np.empty(self.x.shape, self._dtype) if self._out is None else self._out
         out[...] = _FILTER(operands, None, options)

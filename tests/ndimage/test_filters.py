@@ -288,3 +288,10 @@ def test_the_output_may_be_the_input_or_swapped():
 def test_errors_name_their_cause(error, cause, call):
     with pytest.raises(error, match=cause):
         call(np.ones((4, 4)))
+
+
+def test_a_byte_swapped_output_is_native_in_a_compiled_function():
+    x, kernel = np.arange(12.0).reshape(3, 4), np.ones((2, 2))
+    expected = ndimage.correlate(x, kernel, output=np.float32)
+    assert_same(nk.compile(lambda x: ndimage.correlate(x, kernel, output=">f4"))(x), expected)
+    assert_same(nk.compile(lambda kernel: ndimage.correlate(x, kernel, output=">f4"))(kernel), expected)
