@@ -1,7 +1,7 @@
 """`grad` as users call it: nests, training steps, kinks, and whole random functions."""
 
 import pickle
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -199,3 +199,25 @@ def test_an_infinite_slope_reaches_only_the_maximum():
 def test_an_option_cannot_be_traced():
     with pytest.raises(TypeError, match="alpha must be a number"):
         nk.grad(lambda alpha: nk.matmul(np.eye(2) * alpha, np.eye(2), alpha=alpha).sum())(np.array(2.0))
+
+
+def test_a_method_is_told_that_its_first_argument_is_self():
+    class Scaled:
+        def loss(self, x):
+            return (2 * x).sum()
+
+        by_self, by_x = nk.grad(loss), nk.grad(loss, argnums=1)
+
+    with pytest.raises(TypeError, match=r"instance of Scaled.*self, write nk.grad\(method, argnums=1\)"):
+        Scaled().by_self(np.ones(3))
+    assert Scaled().by_x(np.ones(3)).tolist() == nk.grad(Scaled().loss)(np.ones(3)).tolist() == [2, 2, 2]
+
+
+def test_a_gradient_by_a_dataclass_names_the_containers_that_work():
+    @dataclass
+    class Parameters:
+        w: np.ndarray
+
+    gradient = nk.grad(lambda x, parameters: (x * parameters.w).sum(), argnums=1)
+    with pytest.raises(TypeError, match=r"argument 1 holds an instance of Parameters.*or a dict\.$"):
+        nk.compile(lambda x: gradient(x, Parameters(x)))(np.ones(3))

@@ -7,12 +7,25 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels import ndimage
-from numba_kernels.graph.gradient.backward import NO_RULE, RULES
+from numba_kernels.graph.gradient.backward import RULES
 from numba_kernels.graph.numpy.operands import applied
 from numba_kernels.ops.dispatch import OPERATORS
 from shapes.elementwise.primitives import PRIMITIVES
 from tests.gradients.checks import check, check_first, scalar_of
 from tests.support import data
+
+NO_RULE = {
+    **dict.fromkeys(("argmax", "argmin", "order", "suppress"), "it gives integers"),
+    **dict.fromkeys(("scatter", "bit_cast", "cumprod", "recurrent"), "only a model's file can ask for it"),
+    **dict.fromkeys(("matmul of bytes", "integer_conv"), "it takes integers"),
+    **dict.fromkeys(("Linear in int8", "Linear in int4"), "quantised weights are for inference"),
+    "ramp": "it has no operand",
+    **dict.fromkeys(
+        ("Linear", "to_blocked", "from_blocked"), "a trace holds a product or a move in its place"
+    ),
+    **dict.fromkeys(("channels", "map", "strips", "quantize"), "only a later pass makes it"),
+}
+"""Why an operator needs none. Nor does a primitive that cannot give a float."""
 
 
 def draw(*shapes):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Number
 from typing import Any
 
 from numba_kernels.graph.compiled import Compiled
@@ -17,9 +18,20 @@ from shapes import options
 def _watched_argument(op: str, position: int, leaf: Any) -> Traced | None:
     if leaf is None:
         return None
-    if isinstance(leaf, str | type) or not is_float(array := lifted(op, leaf)):
-        found = repr(leaf) if isinstance(leaf, str | type) else array.dtype
-        raise TypeError(f"{op}: only floats have a gradient, but argument {position} holds {found}.")
+    refusal = f"{op}: only floats have a gradient, but argument {position} holds"
+    if isinstance(leaf, str | type):
+        raise TypeError(f"{refusal} {leaf!r}.")
+    try:
+        array = lifted(op, leaf)
+    except TypeError:
+        if hasattr(leaf, "dtype") or isinstance(leaf, Number):
+            raise
+        advice = "Pass its arrays in a tuple, a NamedTuple, a list or a dict."
+        if position == 0:
+            advice += f" If it is a method's self, write nk.{op}(method, argnums=1)."
+        raise TypeError(f"{refusal} an instance of {type(leaf).__name__}. {advice}") from None
+    if not is_float(array):
+        raise TypeError(f"{refusal} {array.dtype}.")
     own = watched(array)
     own.blocked = type(leaf) is Traced and leaf.blocked
     return own

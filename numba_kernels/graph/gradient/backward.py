@@ -20,18 +20,6 @@ from shapes.dtypes import FLOATS
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
 """By an operator's name in its table, or by a move's."""
-NO_RULE = {
-    **dict.fromkeys(("argmax", "argmin", "order", "suppress"), "it gives integers"),
-    **dict.fromkeys(("scatter", "bit_cast", "cumprod", "recurrent"), "only a model's file can ask for it"),
-    **dict.fromkeys(("matmul of bytes", "integer_conv"), "it takes integers"),
-    **dict.fromkeys(("Linear in int8", "Linear in int4"), "quantised weights are for inference"),
-    "ramp": "it has no operand",
-    **dict.fromkeys(
-        ("Linear", "to_blocked", "from_blocked"), "a trace holds a product or a move in its place"
-    ),
-    **dict.fromkeys(("channels", "map", "strips", "quantize"), "only a later pass makes it"),
-}
-"""Why an operator needs none. Nor does a primitive that cannot give a float."""
 
 
 def differentiates(*names: str) -> Callable[[_Rule], _Rule]:
