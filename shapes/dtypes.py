@@ -1,6 +1,6 @@
 """Element types, by their NumPy names, and the rules that combine them."""
 
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from math import inf
 
 SIGNED = ("int8", "int16", "int32", "int64")
@@ -65,6 +65,11 @@ def integer_range(dtype: str) -> tuple[int, int]:
         return 0, 1
     bits = 8 * ITEM_BYTES[dtype]
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if dtype in SIGNED else (0, (1 << bits) - 1)
+
+
+@cache
+def largest_magnitude(dtype: str) -> int:
+    return max(map(abs, integer_range(dtype)))
 
 
 def extremes(dtype: str) -> tuple[float, float]:

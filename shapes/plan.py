@@ -1,6 +1,6 @@
 """Plans: what a call will run, as a value that holds no data."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from math import floor
@@ -253,9 +253,27 @@ class Draft:
             return packer(self, source)
         once = Draft(self.op, self.target)
         views = packer(once, replace(source.fixed(), buffer=FIRST_INPUT, constant=False))
-        buffer = FIRST_INPUT + self.inputs + len(self._packings)
-        self._packings.append(Packing(source.buffer, once.program()))
+        buffer = self.keep(Packing(source.buffer, once.program()))
         return tuple(replace(view, buffer=buffer) for view in views)
+
+    def keep(self, packing: Packing) -> int:
+        """The buffer of a packed form."""
+        if packing not in self._packings:
+            self._packings.append(packing)
+        return FIRST_INPUT + self.inputs + self._packings.index(packing)
+
+    def adopt(self, plan: Plan, inputs: Sequence[View | None], out: View, scratch: View) -> list[Phase]:
+        """The phases of a plan that was made for these views of this draft's buffers, in terms of those."""
+        buffers = {RESULT: out.buffer} | {i: v.buffer for i, v in enumerate(inputs, FIRST_INPUT) if v}
+        for i, packing in enumerate(plan.packings, FIRST_INPUT + len(inputs)):
+            buffers[i] = self.keep(Packing(buffers[packing.buffer], packing.program))
+
+        def moved(view: View) -> View:
+            if view.buffer == SCRATCH:
+                return view.placed(scratch.buffer, scratch.offset_bytes + view.offset_bytes)
+            return view.placed(buffers[view.buffer], view.offset_bytes)
+
+        return [replace(phase, operands=phase.operands.mapped(moved)) for phase in plan.program.phases]
 
     def program(self) -> Program:
         return Program(tuple(self._phases), self._scratch_bytes)

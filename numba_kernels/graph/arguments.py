@@ -1,5 +1,6 @@
 """Takes in the arguments of a compiled function."""
 
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,11 @@ def taken_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Given:
             argument = Fixed(argument.array.copy())
         elif kind is not np.ndarray and isinstance(argument, _OPTIONS):
             key.append((kind, argument))
+        elif kind is not np.ndarray and is_dataclass(kind) and not hasattr(argument, "__array__"):
+            raise TypeError(
+                f"compile: argument {len(arguments)} is the dataclass {kind.__name__}. "
+                "Pass its arrays in a tuple, a NamedTuple, a list or a dict."
+            )
         else:
             clean = argument
             if kind is not Blocked:

@@ -42,7 +42,7 @@ def _described(op: str, name: str, given: Any) -> Any:
     raise TypeError(f"{op}: in @njit code {name} must be {wanted}, not {given}.")
 
 
-def _stand_in(op: str, name: str, argument: Any) -> Any:
+def _stand_in(name: str, argument: Any) -> Any:
     axes = count()
 
     def leaf(own: Array | Number) -> Any:
@@ -82,7 +82,7 @@ def call_of(function: Callable[..., Any], given: tuple[tuple[str, Any], ...]) ->
     op, order = function.__name__, ["out", *signature(function).parameters]
     described = ((name, _described(op, name, own)) for name, own in given)
     arguments = sorted((pair for pair in described if pair[1] is not None), key=lambda p: order.index(p[0]))
-    values = {name: _stand_in(op, name, argument) for name, argument in arguments if name != "out"}
+    values = {name: _stand_in(name, argument) for name, argument in arguments if name != "out"}
     call = Call(op, tuple(arguments), Array("bool", 0), ())
     if "dtype" in values:
         result = explain(function, **values).result

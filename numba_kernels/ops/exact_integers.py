@@ -1,6 +1,5 @@
 """Keeps the convolution of integers exact: the type that its weight needs, and the limit of float64."""
 
-from functools import cache
 from math import prod
 from typing import Any
 
@@ -15,18 +14,13 @@ from shapes.conv.wide import HALF_WORD, conv_dtype
 _EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 2**24, 2**53
 
 
-@cache
-def _largest_of_type(dtype: str) -> int:
-    return max(map(abs, dtypes.integer_range(dtype)))
-
-
 def _whole_gain(weight: intake.Operand) -> float | None:
     """How many times the largest input a sum can be, if the weights are whole numbers."""
     if isinstance(weight, Weights):
         return weight.whole_gain
     if intake.is_stand_in(weight):
         dtype = intake.dtype_of(weight)
-        return None if dtype in dtypes.FLOATS else prod(weight.shape[1:]) * _largest_of_type(dtype)
+        return None if dtype in dtypes.FLOATS else prod(weight.shape[1:]) * dtypes.largest_magnitude(dtype)
     return weight_values.whole_gain(np.asarray(weight))
 
 
@@ -40,7 +34,9 @@ def weight_type(x: str, weight: intake.Operand, given: str) -> str:
         return "float64" if given in dtypes.FLOATS else given
     if conv_dtype(x, given) != "float32":
         return given
-    return "float64" if (_whole_gain(weight) or 0) * _largest_of_type(x) > _EXACT_IN_FLOAT32 else given
+    return (
+        "float64" if (_whole_gain(weight) or 0) * dtypes.largest_magnitude(x) > _EXACT_IN_FLOAT32 else given
+    )
 
 
 def _largest(operand: Any) -> float:
@@ -54,7 +50,7 @@ def may_pass_float64(x: intake.Operand, weight: intake.Operand, given_weight: An
         return False
     given = given_weight if isinstance(given_weight, Weights) else np.asarray(given_weight)
     gain = int(_whole_gain(weight) or 0) if given.dtype.kind in "biu" else 0
-    if gain * _largest_of_type(intake.dtype_of(x)) <= _EXACT_IN_FLOAT64:
+    if gain * dtypes.largest_magnitude(intake.dtype_of(x)) <= _EXACT_IN_FLOAT64:
         return False
     return gain * _largest(x) > _EXACT_IN_FLOAT64
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from shapes.quantised.linear import DEEPEST_INT8, plan_int4_linear, plan_int8_li
 from shapes.quantised.product import plan_integer_matmul
 from shapes.tile.kind import CODE_WORDS, NIBBLE_BLOCK
 
-FewBits = Literal["int8", "int4"]
 _FEWEST_LEVELLED_OUTPUTS = 64
 _AT_ONCE = 2**18
 """Weights are quantised so many at a time, so that the temporaries stay in the cache."""

@@ -5,6 +5,7 @@ from numba_kernels.ops import activations, elementwise  # noqa: F401
 from numba_kernels.ops.dispatch import OPERATORS, Operator
 from numba_kernels.ops.intake import arrays
 from numba_kernels.ops.traits import Trait
+from shapes.conv.block import plan_block
 from shapes.conv.pool_grad import plan_pool_grad
 from shapes.conv.weight_grad import plan_weight_grad
 from shapes.elementwise.expression import X, call
@@ -30,6 +31,7 @@ Operator("quantize", plan_quantize, arrays, traits=Trait.ELEMENTWISE)
 Operator("map", plan_fused, arrays, traits=Trait.ELEMENTWISE)
 Operator("assign", plan_assign, arrays)
 Operator("strips", plan_strips, arrays)
+Operator("conv_block", plan_block, arrays)
 Operator("prod", plan_reduce, arrays, {"formula": "prod"}, traits=Trait.REDUCTION)
 Operator("cumsum", plan_cumsum, arrays)
 Operator("channels", plan_channels, arrays)

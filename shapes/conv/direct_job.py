@@ -90,6 +90,8 @@ class DirectJob(ConvJob):
     packed_pixel: int
     """The stride from one pixel of `packed_x` to the next, or 0 if x is not packed."""
     averages: bool
+    unsliced_rows: int
+    """At least so many. A 1 x 1 layer then adds in one order, whatever its boxes."""
 
 
 def channel_chunk(problem: Problem, target: Target) -> int:
@@ -144,6 +146,7 @@ def direct_job(
         weight_filter=weight.next_pass if is_dot else 1,
         packed_pixel=(ceil_div(channels, BLOCK) | 1) * BLOCK * packs_x,
         averages=problem.pooling == "sum",
+        unsliced_rows=problem.pixels if problem.is_pointwise else 0,
     )
 
 

@@ -27,10 +27,6 @@ _REASONS = {
 }
 
 
-def _largest(dtype: str) -> int:
-    return max(map(abs, dtypes.integer_range(dtype)))
-
-
 def _overflows_float32(number: float) -> bool:
     return inf > abs(number) > _LARGEST_FLOAT32
 
@@ -52,7 +48,7 @@ def _largest_input(x: str, out: str, chains: tuple[Chain, ...]) -> float:
     if x in dtypes.FLOATS:
         return inf
     wraps = out in dtypes.UNSIGNED and any(len(chain) > 1 for chain in chains)
-    return max(_largest(x), _largest(out) if wraps else 0)
+    return max(dtypes.largest_magnitude(x), dtypes.largest_magnitude(out) if wraps else 0)
 
 
 def _for_sums(x: str, out: str, chains: tuple[Chain, ...], bound: float, is_whole: bool) -> str:

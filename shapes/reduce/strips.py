@@ -10,11 +10,12 @@ from shapes.axes import Split
 from shapes.elementwise.expression import Block, Expression, Source, append_steps
 from shapes.integers import ceil_div, even_chunk, larger, last_chunk, round_up, smaller
 from shapes.movement.strided import reshaped
-from shapes.operands import LINE_BYTES, WORKER, Inputs, Operands, Result, Scratch, WorkerScratch
-from shapes.plan import FIRST_INPUT, RESULT, SCRATCH, Draft, Spec, make_plan, spec
+from shapes.operands import LINE_BYTES, WORKER, WorkerScratch
+from shapes.plan import FIRST_INPUT, RESULT, SCRATCH, Draft, make_plan, spec
 from shapes.reduce.fold import plan_fold
 from shapes.reduce.rules import with_reduced_axes
 from shapes.reduce.totals import accumulator, emit_totals
+from shapes.strips import OUT, OWN, SOURCES, StripPhase, StripPlace, StripsJob, StripsOperands
 from shapes.target import BLOCK
 from shapes.view import Shape, View, long_axes
 
@@ -26,8 +27,6 @@ _PRODUCT_ROWS = 48
 _MOST_SIBLINGS = 4
 PARTIAL_SHARE = 16
 """A strip has at least so many elements for each partial result that it stores."""
-_ABSENT, _OUT, _OWN, _SOURCES = range(-1, 3)
-"""The places of `StripsOperands`."""
 Cut = tuple[View, int | None]
 """An array and its axis that is cut, or None if every strip reads all of it."""
 
@@ -53,39 +52,6 @@ class Member:
             return f"{self.op}({self.folds})"
         formula = dict(self.options).get("expression", "") if self.op == "map" else ""
         return f"{self.op}{formula}({', '.join(f'#{i}' for i in self.inputs if i is not None)})"
-
-
-@dataclass(frozen=True)
-class StripsOperands(Operands):
-    out: Result
-    own: Scratch
-    sources: Inputs
-
-
-@dataclass(frozen=True)
-class StripPlace:
-    operand: int = _ABSENT
-    offset_bytes: int = 0
-    item_bytes: int = 0
-    strip_bytes: int = 0
-    """How far it moves from one strip to the next."""
-
-
-@dataclass(frozen=True)
-class StripPhase:
-    body: Spec
-    job: object
-    places: tuple[StripPlace, ...]
-    tasks: int
-
-
-@dataclass(frozen=True)
-class StripsJob:
-    """A task is a strip. The last may be shorter, so it has phases of its own."""
-
-    strips: int
-    whole: tuple[StripPhase, ...]
-    last: tuple[StripPhase, ...]
 
 
 def _cut(shape: Shape, axis: int | None, rows: int) -> Shape:
@@ -158,17 +124,17 @@ class _Strip:
 
     def _stored(self, shape: Shape, dtype: str) -> View:
         view = View.dense(shape, dtype)
-        return view.placed(_OWN, self._reserve(view.extent_bytes()[1]))
+        return view.placed(OWN, self._reserve(view.extent_bytes()[1]))
 
     def _planned(
         self, planner: Any, inputs: list[View | None], out: View, options: Any
     ) -> Iterator[StripPhase]:
         target = replace(self._draft.target, cores=1)
         program = make_plan(self._draft.op, planner, target, *inputs, out=out, **options).program
-        starts = {SCRATCH: (_OWN, self._reserve(program.scratch_bytes)), RESULT: (out.buffer, 0)}
+        starts = {SCRATCH: (OWN, self._reserve(program.scratch_bytes)), RESULT: (out.buffer, 0)}
         starts |= {FIRST_INPUT + i: (view.buffer, 0) for i, view in enumerate(inputs) if view}
         for phase in program.phases:
-            starts[WORKER] = _OWN, self._reserve(phase.worker_bytes)
+            starts[WORKER] = OWN, self._reserve(phase.worker_bytes)
             self.cycles += phase.cycles
             places = (
                 self._place(own, *starts[own.buffer]) if own else StripPlace() for own in phase.operands
@@ -222,10 +188,10 @@ def _strips(members: Sequence[Member], sources: Sequence[Cut], least: int = 1) -
 
 def _emit(draft: Draft, members: Sequence[Member], sources: Sequence[Cut], out: Cut, strips: Split) -> None:
     """If the last member reduces the axis, `out` has one position on it for each strip."""
-    arrays = {_OUT: out} | dict(enumerate(sources, _SOURCES))
+    arrays = {OUT: out} | dict(enumerate(sources, SOURCES))
 
     def rows_of(operand: int, rows: int) -> int:
-        return 1 if operand == _OUT and members[-1].axis is None else rows
+        return 1 if operand == OUT and members[-1].axis is None else rows
 
     cut = ((i, view, axis) for i, (view, axis) in arrays.items() if axis is not None)
     steps = {i: view.strides[axis] * view.item_bytes * rows_of(i, strips.chunk) for i, view, axis in cut}
@@ -241,7 +207,7 @@ def _emit(draft: Draft, members: Sequence[Member], sources: Sequence[Cut], out: 
     whole, phases = strip_of(strips.chunk) if strips.parts > 1 else (end, ())
     own = WorkerScratch().array(larger(whole.own_bytes, end.own_bytes), "uint8")
     draft.run(
-        spec("reduce.strips"),
+        spec("strips"),
         StripsJob(strips.parts, phases, last_phases),
         StripsOperands(out[0], own, tuple(view for view, _ in sources)),
         tasks=strips.parts,

@@ -23,7 +23,7 @@ NO_RULE = {
     **dict.fromkeys(
         ("Linear", "to_blocked", "from_blocked"), "a trace holds a product or a move in its place"
     ),
-    **dict.fromkeys(("channels", "map", "strips", "quantize"), "only a later pass makes it"),
+    **dict.fromkeys(("channels", "map", "strips", "conv_block", "quantize"), "only a later pass makes it"),
 }
 """Why an operator needs none. Nor does a primitive that cannot give a float."""
 

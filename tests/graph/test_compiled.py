@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -203,3 +204,9 @@ def test_a_compiled_function_pickles():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
     layer = nk.Linear(X[0])
     assert_same(pickle.loads(pickle.dumps(nk.compile(layer)))(X), layer(X))
+
+
+def test_a_dataclass_argument_is_told_which_containers_work():
+    weights = make_dataclass("Weights", ["scale"])(np.ones(3))
+    with pytest.raises(TypeError, match=r"dataclass Weights.*NamedTuple"):
+        nk.compile(lambda own: own.scale * 2)(weights)

@@ -6,6 +6,7 @@ from functools import partial
 from numba_kernels.graph.ir import Graph
 from numba_kernels.graph.passes.absorb_moves import absorb_moves
 from numba_kernels.graph.passes.bfloat16 import lower_to_bfloat16
+from numba_kernels.graph.passes.blocks import join_blocks
 from numba_kernels.graph.passes.channels_last import turn_channels_last
 from numba_kernels.graph.passes.common_subexpressions import share_common_subexpressions
 from numba_kernels.graph.passes.exact_zeros import keep_exact_zeros
@@ -43,6 +44,7 @@ PASSES: tuple[Pass, ...] = (
     sink_reshapes,
     fuse_maps,
     run_in_strips,
+    join_blocks,
 )
 
 

@@ -9,14 +9,17 @@ from math import prod
 
 import numpy as np
 
-from numba_kernels.graph.ir import BIAS, RESIDUAL, WEIGHT, Graph, Node, Value
+from numba_kernels.graph.ir import BIAS, IMAGE, RESIDUAL, WEIGHT, Graph, Node, Value
 from numba_kernels.graph.patterns import Made, Named, Pattern, apply_fusions, fuses, scalar_of
+from numba_kernels.graph.planning import call
 from numba_kernels.graph.rewrite import Editor
 from numba_kernels.ops.traits import Trait
 from shapes.dtypes import FLOATS, HALVES
 from shapes.elementwise.expression import X
 
 _FULL_FLOATS = ("float32", "float64")
+_REPACKING_COST = 8
+"""Of scaling and packing a weight in each call, over that of scaling an element of an image."""
 
 
 def _per_filter(anchor: Node, value: Value) -> np.ndarray | None:
@@ -170,5 +173,28 @@ def divided_operand(editor: Editor, root: Node, scaled: Value, x: Value, number:
     return _scaled_after(editor, root, scaled, x, 1 / (scalar_of(number) or 1))
 
 
+_image, _gate = Named("image", lambda value: len(value.shape) == 4), Named("gate")
+_gated = Named(
+    "gated", form=Made(lambda node: node.op == "multiply", (_image, _gate), commutes=True, op="multiply")
+)
+
+
+@fuses(Made(lambda node: node.op == "conv2d" and node.options["layout"] == "NCHW", (_gated,), op="conv2d"))
+def gated_channels(editor: Editor, root: Node, gated: Value, image: Value, gate: Value) -> Node | None:
+    """Squeeze and excite: conv(x * gate, w) is conv(x, w * gate), if there is one gate for each channel."""
+    weight, per_channel = root.operands[WEIGHT], (1, image.shape[1], 1, 1)
+    if gate.shape not in (per_channel, per_channel[1:]) or weight.shape[1:] != per_channel[1:]:
+        return None
+    if editor.uses(gated) > 1 or gate.constant or gate.blocked or not image.is_like(gated):
+        return None
+    is_alike = image.type_name == gate.type_name == weight.type_name in _FULL_FLOATS
+    if not is_alike or prod(image.shape) < _REPACKING_COST * prod(weight.shape):
+        return None
+    scaled = editor.add(call("multiply", weight, gate))
+    return root.with_input(IMAGE, image).with_input(WEIGHT, scaled)
+
+
 def fuse_epilogues(graph: Graph) -> None:
     apply_fusions(graph, (addend, subtrahend, factor, divisor, activation, scaled_operand, divided_operand))
+    # Afterwards, since a weight takes in constant factors only while it is constant.
+    apply_fusions(graph, (gated_channels,))

@@ -95,7 +95,7 @@ def _run_pass(
             strip.a, strip.b = a, b + region.weight_offset
             strip.partial, strip.unsliced_rows = (
                 operands.partial + region.first * job.pass_filters,
-                region.most_pixels,
+                max(region.most_pixels, job.unsliced_rows),
             )
             if job.averages:
                 strip.epilogue.scaled, strip.epilogue.scale.real = 1, 1 / region.divisor

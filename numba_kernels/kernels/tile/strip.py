@@ -61,7 +61,7 @@ class Strip:
     ahead_stride_bytes: int
 
 
-new_strip, new_depth = on_stack(Strip), on_stack(Depth)
+new_strip = on_stack(Strip)
 
 
 @codegen

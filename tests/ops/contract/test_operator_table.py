@@ -122,7 +122,15 @@ RECIPES = {
 }
 
 
-ONLY_IN_GRAPHS = {"assign", "strips", "scatter_add", "conv_weight_grad", "pool_grad", "interpolate_grad"}
+ONLY_IN_GRAPHS = {
+    "assign",
+    "strips",
+    "conv_block",
+    "scatter_add",
+    "conv_weight_grad",
+    "pool_grad",
+    "interpolate_grad",
+}
 ONLY_IN_GRAPHS |= {"scatter", "order", "suppress", "recurrent", "integer_conv"}
 """Random NumPy programs, and the tests of gradients and of models, bring these their 0-D and empty arrays."""
 

@@ -6,13 +6,15 @@ from numba_kernels.simd.bridge import codegen, pointer_at, routine
 from numba_kernels.simd.flow import repeat
 from numba_kernels.simd.pointer import BYTE, Pointer, SizedPointer, pick
 from numba_kernels.simd.vector import Vector, at_least, index
-from shapes.reduce.strips import StripsJob, StripsOperands
+from shapes.strips import StripsJob, StripsOperands
 
 
 @codegen
-def _run_strip(job: Pointer, operands: Pointer, strip: Vector) -> None:
+def _run_strip(job: Pointer, operands: Pointer, task: Vector) -> None:
+    image, strip = task // job.strips, task % job.strips
+    inner = pick(strip.equals(0) & job.first.table_length().differs(0), job.first, job.whole)
     phases, share, table = (
-        pick(strip + 1 < job.strips, job.whole, job.last),
+        pick(strip + 1 < job.strips, inner, job.last),
         new_share(),
         operands.cast(SizedPointer),
     )
@@ -21,7 +23,7 @@ def _run_strip(job: Pointer, operands: Pointer, strip: Vector) -> None:
         for i in repeat(phase.places.table_length()):
             place = phase.places[i]
             start = table[at_least(place.operand, 0)].cast(BYTE) + (
-                place.offset_bytes + strip * place.strip_bytes
+                place.offset_bytes + strip * place.strip_bytes + image * place.image_bytes
             )
             share.operands[i] = SizedPointer(
                 pick(place.operand < 0, pointer_at(index(0)), start), place.item_bytes
@@ -33,7 +35,7 @@ def _run_strip(job: Pointer, operands: Pointer, strip: Vector) -> None:
 
 def build() -> Routine:
     def run_strips(job: StripsJob, operands: StripsOperands, tasks: Tasks) -> None:
-        for strip in range(tasks.start, tasks.stop):
-            _run_strip(job, operands, strip)
+        for task in range(tasks.start, tasks.stop):
+            _run_strip(job, operands, task)
 
     return routine(run_strips)
