@@ -22,6 +22,8 @@ from shapes.view import Shape, View
 _ROWS = 2
 """The axis that is cut."""
 _FEWEST_ROWS = 4
+_MOST_REPEATED = 0.28
+"""The rows that a strip expands again, as a share of its own."""
 _SHARE_OF_L2 = 0.6
 
 
@@ -157,7 +159,7 @@ def _strip_count(block: _Block, target: Target) -> int:
     held_bytes = maps * block.layers[0].shape[1] * rows * columns * block.x.item_bytes
     fitting = ceil_div(held_bytes, int(_SHARE_OF_L2 * target.l2_bytes))
     count = ceil_div(round_up(images * fitting, target.cores), images)
-    fewest_rows = max(_FEWEST_ROWS, 2 * (window.span - 1) // window.stride)
+    fewest_rows = max(_FEWEST_ROWS, int((window.span / window.stride - 1) / _MOST_REPEATED))
     if count > (most := rows // fewest_rows):
         count = most if images * most >= 4 * target.cores else 0
     return count if max(window.before, window.after) < window.span else 0
