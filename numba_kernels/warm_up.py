@@ -49,7 +49,7 @@ def fill_cache(*, with_common_kernels: bool) -> str:
     """Adds what any program may need. Says where the cache is, or raises OSError."""
     if with_common_kernels:
         _run_common_kernels()
-    for name in ("launch.entry", "launch.fill", "launch.link"):
+    for name in ("launch.entry", "launch.fill", "launch.link", "conv.direct"):
         code_for(spec(name))
     if not numba.config.DISABLE_JIT:
         threads.start_pool()

@@ -14,7 +14,7 @@ from numba_kernels.ops import intake
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.family import Family, Form, families
 from numba_kernels.ops.out import clean_out, may_overlap_itself, unwrapped
-from numba_kernels.ops.prepared import Prepared, encoded, remember, steps
+from numba_kernels.ops.prepared import Prepared, prepared_alone, remember, steps
 from numba_kernels.ops.targets import current_target
 from numba_kernels.ops.traits import Trait
 from numba_kernels.ops.user_activation import traced_activation
@@ -170,8 +170,7 @@ class Operator:
 
     def _plan_alone(self, operands: tuple[Any, ...], out: Any, options: Options) -> Prepared:
         inputs = [intake.view_of(self.name, operand) for operand in operands]
-        record, outline = encoded(self.plan(operands, out, options), inputs)
-        return Prepared(record.placed(), outline)
+        return prepared_alone(self.plan(operands, out, options), inputs)
 
     def _family(self, operands: tuple[Any, ...], out: Any, pickled: bytes | None) -> Family:
         own = partial(

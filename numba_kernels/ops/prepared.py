@@ -12,6 +12,7 @@ from numba_kernels.kernels.launch.encoding import Encoded, word_of
 from numba_kernels.kernels.launch.record import Extent, StepRecord
 from numba_kernels.kernels.launch.step import Faults, Step, faults_of, step_record
 from numba_kernels.ops import intake
+from numba_kernels.ops.hopeful import HopefulStep, without_fallback
 from numba_kernels.runtime.memory import ALIGNED_FROM_BYTES, new_result
 from shapes.plan import FIRST_INPUT, RESULT, Plan, Program
 from shapes.symbolic.size import fixed
@@ -69,6 +70,17 @@ class Prepared:
 
     def allocate(self) -> ndarray:
         return np.empty(self.shape, self.dtype) if self.small else new_result(self.shape, self.dtype)
+
+
+def prepared_alone(plan: Plan, inputs: Sequence[View | None]) -> Prepared:
+    """For a plan of fixed sizes."""
+    record, outline = encoded((hopeful := without_fallback(plan)) or plan, inputs)
+    prepared = Prepared(words := record.placed(), outline)
+    if hopeful:
+        prepared.step = HopefulStep(
+            words, outline.faults, lambda: Step(encoded(plan, inputs)[0].placed(), faults_of(plan.program))
+        )
+    return prepared
 
 
 steps: OrderedDict[Hashable, Prepared] = OrderedDict()

@@ -143,7 +143,7 @@ def emit_convolution(draft: Draft, problem: Problem, algorithm: str = "direct") 
     if is_long and problem.interior_pixels == problem.pixels and problem.x.blocked == problem.out.blocked:
         return _emit_as_reduction(draft, problem)
     typical, candidates = problem.typical(), list[_Candidate]()
-    if algorithm != "direct" and problem.channels * problem.taps // 9 > _MOST_WINOGRAD_CHANNELS:
+    if algorithm != "direct" and problem.channels * winograd.kernel_planes(problem) > _MOST_WINOGRAD_CHANNELS:
         algorithm = "direct"
         draft.note(f"over {problem.channels} channels Winograd would not keep to its stated error")
     enough = min(problem.channels, problem.filters) >= winograd.FEWEST_CHANNELS

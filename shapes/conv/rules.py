@@ -122,7 +122,7 @@ def check_algorithm(op: str, weight: Shape, settings: Settings, dtype: str) -> N
 def may_choose_winograd(weight: Shape, stride: object, groups: object) -> bool:
     """A quick test of unchecked options, which is false only if "auto" is sure to stay direct."""
     if (
-        weight[2:][-2:] != (3, 3)
+        weight[2:][-2:] not in winograd.SIDES
         or weight[0] < winograd.FEWEST_CHANNELS
         or weight[1] < winograd.FEWEST_CHANNELS
     ):

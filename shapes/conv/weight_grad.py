@@ -227,9 +227,8 @@ def plan_weight_grad(
     if not x.size or not grad.size:
         emit_zeros(draft, out)
         return draft.choose("zeros", "there are no pixels")
-    may_transform = algorithm != "direct" and not winograd.obstacle(
-        kernel, stride, dilation, groups, out.dtype
-    )
+    obstacle = winograd.obstacle(kernel, stride, dilation, groups, out.dtype)
+    may_transform = algorithm != "direct" and kernel[-2:] == (3, 3) and not obstacle
     form = Form.of(draft.op, x, LAYOUTS[len(kernel)][0])
     x, grad, windows = (
         form.to_standard(x),

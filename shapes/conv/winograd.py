@@ -1,4 +1,4 @@
-"""Winograd's F(4x4, 3x3) and F(2x2, 3x3): 36 or 16 products where direct convolution takes 144 or 36."""
+"""Winograd's F(4x4, 3x3), F(2x2, 3x3) and F(2x2, 5x5): 36, 16 or 36 products in place of 144, 36 or 100."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -30,8 +30,8 @@ from shapes.tile.kind import Passes, TileKind, outer_tile, passes_over
 from shapes.tile.tables import DepthTable, Offsets
 from shapes.view import Shape, View
 
-SIDES = (4, 2)
-"""The outputs along each side of a patch."""
+SIDES = {(3, 3): (4, 2), (5, 5): (2,)}
+"""For each kernel, the outputs along each side of a patch."""
 FEWEST_CHANNELS = 16
 """Below this people filter images, and expect exact zeros: "auto" stays direct."""
 WHOLE, INPUTS, PRODUCTS, OUTPUTS = range(4)
@@ -40,6 +40,22 @@ tasks are blocks of channels x slices, points x passes of filters, and passes x 
 
 _MOST_PHASED_PATCHES = 32
 _MOST_SHARED_PATCHES = 64
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Along each axis, `side` outputs of `taps` taps read `size` inputs."""
+
+    side: int
+    taps: int
+
+    @property
+    def size(self) -> int:
+        return self.side + self.taps - 1
+
+    @property
+    def points(self) -> int:
+        return self.size**2
 
 
 @dataclass(frozen=True)
@@ -60,7 +76,8 @@ class WinogradJob(DirectJob):
     """It is also the job of `redo`, the direct body, which takes any slice whose sums are not all finite."""
 
     phase: int
-    redo: Spec
+    redo: Spec | None
+    """Without it, the body reports that it was needed."""
     product_passes: Passes
     product_epilogue: TileEpilogue
     last_pass_filters: int
@@ -101,7 +118,7 @@ class Scheme:
 def obstacle(kernel: Shape, stride: Shape, dilation: Shape, groups: int, dtype: str) -> str:
     """What Winograd needs that this convolution lacks, if anything."""
     needs = {
-        "a 3 x 3 kernel": kernel[-2:] == (3, 3),
+        "a 3 x 3 kernel, or a 5 x 5 one": kernel[-2:] in SIDES,
         "stride 1": set(stride) == {1},
         "dilation 1": set(dilation) == {1},
         "groups 1": groups == 1,
@@ -119,14 +136,18 @@ def _patches(pixels: Shape, side: int) -> int:
     return prod(pixels[:-2]) * prod(ceil_div(size, side) for size in pixels[-2:])
 
 
-def _planes(problem: Problem) -> int:
-    """The kernel's, which only a volume's has several of."""
-    return problem.taps // 9
+def kernel_planes(problem: Problem) -> int:
+    """Only a volume's kernel has several."""
+    return prod(window.kernel for window in problem.windows[:-2])
+
+
+def _patch(problem: Problem, side: int) -> Patch:
+    return Patch(side, problem.windows[-1].kernel)
 
 
 def _input_patches(problem: Problem, chunks: Shape, side: int) -> int:
     *_, planes, rows, columns = chunks
-    return _patches((planes + _planes(problem) - 1, rows, columns), side)
+    return _patches((planes + kernel_planes(problem) - 1, rows, columns), side)
 
 
 def _volume_boxes(
@@ -148,10 +169,14 @@ def _all_pixels(problem: Problem) -> Shape:
 def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
     assert problem.weight is not None
     kind = outer_tile(target, problem.types, min(target.tile.vectors, ceil_div(problem.filters, BLOCK)))
-    points, channels, filters = (side + 2) ** 2, problem.channels, round_up(problem.filters, BLOCK)
+    points, channels, filters = (
+        _patch(problem, side).points,
+        problem.channels,
+        round_up(problem.filters, BLOCK),
+    )
     in_blocks, out_blocks = ceil_div(channels, BLOCK), ceil_div(filters, BLOCK)
     patches, costs = _patches(_all_pixels(problem), side), target.costs
-    depth = channels * _planes(problem)
+    depth = channels * kernel_planes(problem)
     weight_bytes = points * depth * filters * 4
     bandwidth = costs.l3_bytes_per_cycle if weight_bytes < costs.l3_bytes else costs.memory_bytes_per_cycle
 
@@ -191,14 +216,15 @@ def _scheme(problem: Problem, target: Target, side: int) -> Scheme:
         )
     total += layout_cycles(problem, costs, _reads_in_place(problem, kind))
     if not problem.weight.constant:
-        total += weight_bytes * (costs.winograd_weight / LINE_BYTES + 1 / bandwidth)
+        transform = costs.winograd_weight * (problem.windows[-1].kernel / 3) ** 2
+        total += weight_bytes * (transform / LINE_BYTES + 1 / bandwidth)
     return Scheme(side, kind, boxes, total, tasks=boxes)
 
 
 def _tasks(problem: Problem, scheme: Scheme, target: Target) -> tuple[Boxes, bool]:
     """The boxes, and whether they run in three phases."""
     side, boxes, cores = scheme.side, scheme.boxes, target.cores
-    filter_bytes = (side + 2) ** 2 * problem.channels * _planes(problem) * 4
+    filter_bytes = _patch(problem, side).points * problem.channels * kernel_planes(problem) * 4
     if len(problem.windows) == 3:
         unit = 1 if boxes.chunks[1] > 1 else side
         return sliced(
@@ -218,7 +244,8 @@ def _tasks(problem: Problem, scheme: Scheme, target: Target) -> tuple[Boxes, boo
 
 @lru_cache(maxsize=256)
 def best_scheme(typical: Problem, target: Target) -> Scheme:
-    best = min((_scheme(typical, target, side) for side in SIDES), key=lambda scheme: scheme.cycles)
+    sides = SIDES[typical.windows[-2].kernel, typical.windows[-1].kernel]
+    best = min((_scheme(typical, target, side) for side in sides), key=lambda scheme: scheme.cycles)
     tasks, in_phases = _tasks(typical, best, target)
     return replace(best, tasks=tasks, in_phases=in_phases)
 
@@ -227,11 +254,12 @@ def _transform_weight(draft: Draft, weight: View, scheme: Scheme) -> tuple[View,
     """The direct form, and from it the points."""
     direct = pack_by_channel(draft, weight, scheme.kind)
     passes, channels, *kernel, width = direct.shape
+    patch = Patch(scheme.side, kernel[-1])
     rows = passes * channels * (planes := prod(kernel[:-2]))
     # One spare cache line a point keeps the points out of the same cache sets.
-    points = draft.temporary(((scheme.side + 2) ** 2, rows * width + BLOCK), "float32")
+    points = draft.temporary((patch.points, rows * width + BLOCK), "float32")
     draft.run(
-        spec("conv.winograd_weights", scheme.side),
+        spec("conv.winograd_weights", patch),
         WinogradWeightsJob(channels, planes, width, points.strides[0]),
         CopyOperands(direct, points),
         tasks=rows,
@@ -263,7 +291,7 @@ def _job(problem: Problem, scheme: Scheme, direct: DirectJob, points: View) -> W
         last_pass_filters=kind.for_last_pass(filters).columns,
         box_patches=_patches(scheme.boxes.chunks, scheme.side),
         weight_point=points.strides[0],
-        point_pass=problem.channels * _planes(problem) * kind.columns,
+        point_pass=problem.channels * kernel_planes(problem) * kind.columns,
         input_patch=input_patch,
         input_point=odd_multiple(_input_patches(problem, boxes.chunks, scheme.side) * input_patch, BLOCK),
         product_patch=product_patch,
@@ -275,9 +303,9 @@ def _describe(draft: Draft, problem: Problem, side: int) -> None:
     planes = problem.images * prod(window.interior.count for window in problem.windows[:-2])
     interior = planes * prod(_interior_patches(window, side) for window in problem.windows[-2:])
     border, inside = _patches(_all_pixels(problem), side) - interior, interior * side**2
-    reason = (
-        f"Winograd F({side}x{side}, 3x3) takes {(side + 2) ** 2} products where direct takes {9 * side**2}"
-    )
+    taps, points = problem.windows[-1].kernel, _patch(problem, side).points
+    name = f"F({side}x{side}, {taps}x{taps})"
+    reason = f"Winograd {name} takes {points} products where direct takes {(taps * side) ** 2}"
     outside = "mapped pixels" if problem.is_mapped else "zeros"
     draft.choose(f"conv.winograd{side}", reason)
     draft.note(
@@ -297,16 +325,16 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         problem.weight, lambda once, own: _transform_weight(once, problem.filters_first(once, own), scheme)
     )
     problem = prepare(draft, problem, "float32", _reads_in_place(problem, kind))
-    weight, point_count = PackedWeight.by_channel(packed, kind, len(problem.windows)), (side + 2) ** 2
+    weight, patch = PackedWeight.by_channel(packed, kind, len(problem.windows)), _patch(problem, side)
     # Without bursts, the rare redoing needs no other tile than the products have.
     direct = direct_job(problem, draft.target, kind, boxes, weight, bursts=False)
     job, scratch = _job(problem, scheme, direct, points), WorkerScratch()
     redo = direct_operands(problem, direct, weight, scratch)
-    channels = scratch.table((problem.channels // BLOCK + 1) * _planes(problem), Offsets)
+    channels = scratch.table((problem.channels // BLOCK + 1) * kernel_planes(problem), Offsets)
     inputs, products = (
-        draft.temporary((point_count * stride,), "float32")
+        draft.temporary((patch.points * stride,), "float32")
         if in_phases
-        else scratch.array(point_count * stride, "float32")
+        else scratch.array(patch.points * stride, "float32")
         for stride in (job.input_point, job.product_point)
     )
     operands = WinogradOperands(
@@ -317,10 +345,10 @@ def emit_winograd(draft: Draft, problem: Problem, scheme: Scheme) -> None:
         blocks = ceil_div(problem.channels, BLOCK)
         phases = {
             INPUTS: blocks * boxes.slices,
-            PRODUCTS: point_count * boxes.filters.parts,
+            PRODUCTS: patch.points * boxes.filters.parts,
             OUTPUTS: boxes.count,
         }
-    body = spec("conv.winograd", side, kind.register_lanes)
+    body = spec("conv.winograd", patch, kind.register_lanes)
     for phase, tasks in phases.items():
         draft.run(body, replace(job, phase=phase), operands, tasks=tasks, cycles=scheme.cycles)
     _describe(draft, problem, side)

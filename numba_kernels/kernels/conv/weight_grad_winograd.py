@@ -25,7 +25,7 @@ _SIZE = SIDE + 2
 
 
 def build(lanes: int) -> Routine:
-    transform_inputs = input_transformer(SIDE, lanes)
+    transform_inputs = input_transformer(SIDE + 2, lanes)
 
     @codegen
     def transform_patch(

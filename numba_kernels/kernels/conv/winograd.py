@@ -16,14 +16,15 @@ from numba_kernels.kernels.conv.box import (
 from numba_kernels.kernels.conv.winograd_patches import input_transformer, output_transformer
 from numba_kernels.kernels.cursor import part_count
 from numba_kernels.kernels.launch.share import Tasks, forget, new_tasks
+from numba_kernels.kernels.launch.status import report
 from numba_kernels.kernels.tile.strip import new_strip, prefetch_stride, start_strip
 from numba_kernels.kernels.tile.tables import entry, put, replicate, set_line
 from numba_kernels.runtime.compiler import Routine, helper
-from numba_kernels.simd.bridge import cast_to, codegen, invoke, routine
+from numba_kernels.simd.bridge import address, cast_to, codegen, invoke, routine
 from numba_kernels.simd.flow import Variable, when
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.vector import Vector, index, where
-from shapes.conv.winograd import INPUTS, OUTPUTS, PRODUCTS, WHOLE, WinogradJob, WinogradOperands
+from shapes.conv.winograd import INPUTS, OUTPUTS, PRODUCTS, WHOLE, Patch, WinogradJob, WinogradOperands
 from shapes.target import BLOCK
 
 _floats = cast_to("float32")
@@ -75,9 +76,12 @@ def redo_directly(job: Pointer, operands: Pointer, tasks: Pointer, task: Vector)
     forget(tasks.memo)
 
 
-def build(side: int, lanes: int) -> Routine:
-    transform_inputs, transform_outputs = input_transformer(side, lanes), output_transformer(side, lanes)
-    point_count = (side + 2) ** 2
+def build(patch: Patch, lanes: int) -> Routine:
+    side, size, point_count = patch.side, patch.size, patch.points
+    transform_inputs, transform_outputs = (
+        input_transformer(size, lanes),
+        output_transformer(side, size, lanes),
+    )
 
     @codegen
     def plane_patches(job: Pointer, box: Pointer) -> Vector:
@@ -178,7 +182,10 @@ def build(side: int, lanes: int) -> Routine:
                 source = products + patches_between(job, part, first, task) * job.product_patch
                 locate_slices(part, boxes, task, task + 1)
                 if patch_count(job, part) and finish_box(job, operands, finishing, part, source) != 0:
-                    redo_directly(job, operands, tasks, task)
+                    if address(job.redo):
+                        redo_directly(job, operands, tasks, task)
+                    else:
+                        report(tasks, 0, 0, 0)
             start = end
 
     return routine(winograd)

@@ -20,10 +20,9 @@ _TYPES = EpilogueTypes(sums="float32", bias="float32", residual="float32", out="
 
 
 def _transform_patch(
-    side: int, lanes: int, job: Pointer, source: Callable[[int, Vector], Pointer], destination: Pointer
+    size: int, lanes: int, job: Pointer, source: Callable[[int, Vector], Pointer], destination: Pointer
 ) -> None:
     """Down each column into the stack, then along each row out to the points."""
-    size = side + 2
     halfway = stack("float32", size * size * BLOCK)
     for j in repeat(size):
         column = [source(i, j) for i in range(size)]
@@ -40,7 +39,7 @@ def _transform_patch(
                 (points + point_stride * k + first).store(value)
 
 
-def input_transformer(side: int, lanes: int) -> Callable[..., None]:
+def input_transformer(size: int, lanes: int) -> Callable[..., None]:
     @codegen
     def transform_inputs(
         job: Pointer, plane: Pointer, row: Vector, column: Vector, destination: Pointer
@@ -55,31 +54,29 @@ def input_transformer(side: int, lanes: int) -> Callable[..., None]:
             along.x_input,
         )
         corner = plane + top * row_stride + left * column_stride
-        inside = (top >= 0) & (left >= 0) & (top + side + 2 <= height.size) & (left + side + 2 <= width.size)
+        inside = (top >= 0) & (left >= 0) & (top + size <= height.size) & (left + size <= width.size)
         with either(inside) as (interior, padded_border):
             with interior:
                 _transform_patch(
-                    side, lanes, job, lambda i, j: corner + j * column_stride + row_stride * i, destination
+                    size, lanes, job, lambda i, j: corner + j * column_stride + row_stride * i, destination
                 )
             with padded_border:
                 zeros = stack("float32", BLOCK)
                 zeros.store(constant(0, "float32", BLOCK))
                 rows, columns = height.size.bits_as("uint64"), width.size.bits_as("uint64")
-                own_rows = [folded(height, top + i) for i in range(side + 2)]
+                own_rows = [folded(height, top + i) for i in range(size)]
 
                 def pixel_or_zeros(i: int, j: Vector) -> Pointer:
                     y, x = own_rows[i], folded(width, left + j)
                     within = (y.bits_as("uint64") < rows) & (x.bits_as("uint64") < columns)
                     return pick(within, plane + x * column_stride + y * row_stride, zeros)
 
-                _transform_patch(side, lanes, job, pixel_or_zeros, destination)
+                _transform_patch(size, lanes, job, pixel_or_zeros, destination)
 
     return transform_inputs
 
 
-def output_transformer(side: int, lanes: int) -> Callable[..., float]:
-    size = side + 2
-
+def output_transformer(side: int, size: int, lanes: int) -> Callable[..., float]:
     @codegen
     def transform_outputs(
         job: Pointer,
@@ -97,7 +94,7 @@ def output_transformer(side: int, lanes: int) -> Callable[..., float]:
             points = products + j * point_stride
             for first in range(0, BLOCK, lanes):
                 values = [(points + point_stride * (i * size) + first).load(lanes) for i in range(size)]
-                for k, value in enumerate(transform_output(values)):
+                for k, value in enumerate(transform_output(values, side)):
                     (halfway + j * BLOCK + (k * size * BLOCK + first)).store(value)
         offsets = patch_offsets(job, box, plane, row, column)
         spans = from_planes(box.spans, job)
@@ -106,7 +103,7 @@ def output_transformer(side: int, lanes: int) -> Callable[..., float]:
         poison = Variable(constant(0, "float32", BLOCK))
         for i in repeat(at_most(spans[1].start + spans[1].count - row, side)):
             outputs = transform_output(
-                [(halfway + i * (size * BLOCK) + j * BLOCK).load(BLOCK) for j in range(size)]
+                [(halfway + i * (size * BLOCK) + j * BLOCK).load(BLOCK) for j in range(size)], side
             )
             poison.value = fma(sum(outputs[1:], outputs[0]), 0.0, poison.value)
 

@@ -1,10 +1,11 @@
-"""Winograd's one-dimensional transforms, for 3 taps and 4 or 2 outputs.
+"""Winograd's one-dimensional transforms, for 3 taps and 4 or 2 outputs, and for 5 taps and 2 outputs.
 
-F(4, 3) evaluates at 0, +-A, +-B and infinity. The textbook's 1 and 2 take as many instructions as these,
-but lose about four times as much to rounding.
+F(4, 3) and F(2, 5) evaluate at 0, +-A, +-B and infinity. The textbook's 1 and 2 take as many instructions as
+these, but lose about four times as much to rounding.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 from numba_kernels.simd.vector import Vector, fma
 
@@ -23,22 +24,26 @@ def transform_input(d: Sequence[Vector]) -> list[Vector]:
 
 
 def transform_weight(g: Sequence[Vector], side: int) -> list[Vector]:
-    if side == 2:
+    if side + len(g) - 1 == 4:
         return [g[0], (g[0] + g[2] + g[1]) * 0.5, (g[0] + g[2] - g[1]) * 0.5, g[2]]
     middle = []
     for point, other in ((A, B), (B, A)):
-        even, scale = (
-            fma(g[2], point * point, g[0]),
-            1 / (2 * point * point * (point * point - other * other)),
-        )
-        middle += [fma(g[1], point, even) * scale, fma(g[1], -point, even) * scale]
-    return [g[0] * (1 / (A * A * B * B)), *middle, g[2]]
+        even, odd = (_polynomial(g[first::2], point * point) for first in (0, 1))
+        scale = 1 / (2 * point * point * (point * point - other * other))
+        middle += [fma(odd, point, even) * scale, fma(odd, -point, even) * scale]
+    return [g[0] * (1 / (A * A * B * B)), *middle, g[-1]]
 
 
-def transform_output(m: Sequence[Vector]) -> list[Vector]:
+def _polynomial(coefficients: Sequence[Vector], at: float) -> Vector:
+    return reduce(lambda total, own: fma(total, at, own), reversed(coefficients))
+
+
+def transform_output(m: Sequence[Vector], side: int) -> list[Vector]:
     if len(m) == 4:
         return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
     a_even, a_odd, b_even, b_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    if side == 2:
+        return [m[0] + a_even + b_even, fma(a_odd, A, fma(b_odd, B, m[5]))]
     return [
         m[0] + a_even + b_even,
         fma(a_odd, A, b_odd * B),

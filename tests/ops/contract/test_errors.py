@@ -123,7 +123,7 @@ def test_messages_say_what_is_wrong(call, error, parts):
         partial(conv2d, stride=2),
         partial(conv2d, dilation=2),
         partial(nk.conv2d, IMAGE, ones(2, 2, 3, 3), groups=2),
-        partial(nk.conv2d, IMAGE, ones(2, 4, 5, 5)),
+        partial(nk.conv2d, IMAGE, ones(2, 4, 3, 5)),
         partial(nk.conv2d, IMAGE.astype("f8"), WEIGHT),
     ],
     ids=describe,

@@ -39,7 +39,11 @@ def draw(rng, axes, transposed=False, winograd=False):
         ints(rng, 1, top, axes) for top in (8 - axes - (axes > 2), 3 + transposed * 2, 3)
     )
     if winograd:
-        kernel, stride, dilation = (*kernel[:-2], 3, 3), (1,) * axes, (1,) * axes
+        kernel, stride, dilation = (
+            (*kernel[:-2], *pick(rng, ((3, 3), (3, 3), (5, 5)))),
+            (1,) * axes,
+            (1,) * axes,
+        )
     elif rng.random() < 0.4:
         dilation = (1,) * axes
     window = dict(stride=stride, dilation=dilation, padding=tuple(ints(rng, 0, 4, 2) for _ in range(axes)))

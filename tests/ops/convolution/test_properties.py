@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
+from numba_kernels.kernels.launch import encoding
 from numba_kernels.ops.targets import using
 from tests.support import checks, data, reference
 from tests.support.checks import assert_close, assert_same, noting
@@ -115,9 +116,10 @@ def test_winograd(target, seeds, poisoned):
 
 @pytest.mark.parametrize("poisoned", [False, True], ids=["finite", "poisoned"])
 @pytest.mark.parametrize("form", ["Blocked", "NCHW", "NHWC"])
-def test_winograd_in_three_phases(form, poisoned):
+@pytest.mark.parametrize("taps", [3, 5])
+def test_winograd_in_three_phases(form, poisoned, taps):
     rng = np.random.default_rng(0)
-    x, weight = integers(rng, (2, 37, 6, 9)), integers(rng, (40, 37, 3, 3))
+    x, weight = integers(rng, (2, 37, 6, 9)), integers(rng, (40, 37, taps, taps))
     x[1, 5, 2, 3] = np.inf if poisoned else 1
     expected = reference.conv2d(x, weight, padding=1).astype("f4")
     with using(CRAMPED):
@@ -125,6 +127,18 @@ def test_winograd_in_three_phases(form, poisoned):
         assert "three phases" in str(nk.explain(layer, nk.to_blocked(x)))
         actual = checks.run_in_form(rng, form, expected, layer, x)
     checks.assert_each_close(actual, checks.in_form(expected, form), rtol=0, atol=0.02)
+
+
+def test_winograd_asks_for_its_fallback_only_when_data_needs_it(monkeypatch):
+    asked, code_for = [], encoding.code_for
+    monkeypatch.setattr(encoding, "code_for", lambda spec: asked.append(spec.name) or code_for(spec))
+    rng = np.random.default_rng(0)
+    x, weight, out = (integers(rng, shape) for shape in ((1, 19, 31, 23), (21, 19, 5, 5), (1, 21, 27, 19)))
+    for value, is_needed in ((1, False), (np.nan, True), (2, True)):
+        x[0, 3, 9, 9], before = value, np.nan_to_num(out, copy=False).copy()
+        nk.conv2d(x, weight, residual=out, out=out, algorithm="winograd", padding="valid")
+        assert_close(out, (reference.conv2d(x, weight) + before).astype("f4"), WINOGRAD_ERROR)
+        assert ("conv.direct" in asked) == is_needed
 
 
 @every_target
@@ -180,14 +194,14 @@ def test_every_activation(activation):
         check(seed, "3x3", algorithm="winograd", activations=[activation], tolerance=WINOGRAD_ERROR)
 
 
-@pytest.mark.parametrize(("channels", "size"), [(64, 30), (256, 14), (512, 7)])
+@pytest.mark.parametrize(("channels", "size", "taps"), [(64, 30, 3), (256, 14, 3), (512, 7, 3), (256, 14, 5)])
 @pytest.mark.parametrize(
     ("dtype", "algorithm", "tolerance"),
     [("f4", "direct", DIRECT_ERROR), ("f4", "winograd", WINOGRAD_ERROR), ("f8", "auto", 1e-13)],
 )
-def test_error_on_zero_mean_data(channels, size, dtype, algorithm, tolerance):
+def test_error_on_zero_mean_data(channels, size, taps, dtype, algorithm, tolerance):
     rng = np.random.default_rng(0)
-    x, weight = (data.normal(rng, s, dtype) for s in [(1, channels, size, size), (40, channels, 3, 3)])
+    x, weight = (data.normal(rng, s, dtype) for s in [(1, channels, size, size), (40, channels, taps, taps)])
     expected = reference.conv2d(x, weight, padding=1).astype(dtype)
     assert_close(nk.conv2d(x, weight, padding=1, algorithm=algorithm), expected, tolerance)
 
