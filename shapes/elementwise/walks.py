@@ -36,7 +36,8 @@ ALL_STAGES_BYTES = (_FULL_STAGES * _STAGE_ELEMENTS + MOST_OPERANDS * BLOCK) * 8
 LONG_ROW = 512
 _SMALL_ARRAY = 256
 _TASK_ELEMENTS = 8192
-_TRANSPOSED_ROWS = 32
+_TRANSPOSED_ROWS, _FAR_TRANSPOSED_ROWS, _FAR_ELEMENTS = 32, 128, 2**19
+"""In a large array each line of a transposed operand is on a page of its own, so more of it is taken."""
 _COSTLY_STAGING = 0.4
 
 
@@ -233,7 +234,8 @@ class Walker:
         if (index := self._transposed_axis(axes)) is not None:
             reordered = [*axes[:index], *axes[index + 1 : -1], axes[index], inner]
             reason = "an operand is transposed, and is staged in L1 by 8 x 8 register transposes"
-            return self._by_rows(reordered, "transposed", reason, _TRANSPOSED_ROWS)
+            rows = _FAR_TRANSPOSED_ROWS if axes[index].size * inner.size > _FAR_ELEMENTS else _TRANSPOSED_ROWS
+            return self._by_rows(reordered, "transposed", reason, rows)
         reason = f"rows of {inner.size}, in each of which an operand is contiguous or one value"
         walks = [self._by_rows(axes, "rows", reason)] if direct else []
         may_stage = turns(axes) > _SMALL_ARRAY and not (

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 from shapes.axes import Split, turns
+from shapes.dtypes import ITEM_BYTES
 from shapes.integers import ceil_div, even_chunk, round_up
 from shapes.matmul.problem import Nest, Product, ProductAxis, nest_of
+from shapes.matmul.tiled import is_narrow_and_deep
 from shapes.matmul.tiny import TinyOperands
 from shapes.plan import Draft, spec
 from shapes.target import BLOCK
@@ -13,6 +15,7 @@ ROWS = 4
 """That share each load of b."""
 _MOST_VECTOR_PRODUCTS, _TASK_PRODUCTS = 1024, 2**14
 _DOT_DEPTH = 32
+_NARROW_BYTES, _MOST_NARROW_DEPTH = 32, 8192
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,12 @@ class SmallKind:
 
 @dataclass(frozen=True)
 class SmallJob:
-    """A task is a turn of `tasks`: (parts of the `depth`, batch..., chunks of `matrices`)."""
+    """A task is a turn of `tasks`: (parts of the `depth`, batch..., chunks of `matrices`, of `rows`)."""
 
     tasks: tuple[ProductAxis, ...]
     depth: Split
     matrices: Split
+    rows: Split
     matrix_axis: ProductAxis
     row_axis: ProductAxis
     depth_axis: ProductAxis
@@ -41,15 +45,23 @@ def _vector_products(nest: Nest) -> int:
     return nest.rows.size * nest.depth.size * ceil_div(nest.columns.size, BLOCK)
 
 
+def _is_narrow(product: Product, nest: Nest) -> bool:
+    columns, depth = nest.columns.size, nest.depth.size
+    if columns > BLOCK or depth > _MOST_NARROW_DEPTH or is_narrow_and_deep(nest):
+        return False
+    return columns * ITEM_BYTES[product.sums] <= _NARROW_BYTES or depth <= BLOCK or nest.rows.size <= 2 * ROWS
+
+
 def applies(product: Product, nest: Nest) -> bool:
-    """Many small matrices, or a deep one of few rows and columns. Those of b must be adjacent."""
+    """Many small matrices, or those that fill little of the tile. The columns of b must be adjacent."""
     if nest.summed or not nest.depth.size or product.b.constant or nest.stack.size > 1:
         return False
     if nest.depth.a == nest.depth.b == 1 and nest.depth.size >= _DOT_DEPTH:
         return False
-    is_thin = nest.depth.size <= BLOCK and nest.columns.size < BLOCK
-    most = _TASK_PRODUCTS if is_thin else _MOST_VECTOR_PRODUCTS
-    if nest.batch and not product.epilogue and _vector_products(nest) <= most:
+    is_narrow = _is_narrow(product, nest)
+    if not product.epilogue and (
+        is_narrow or (nest.batch and _vector_products(nest) <= _MOST_VECTOR_PRODUCTS)
+    ):
         return True
     return (
         nest.rows.size <= 2 * ROWS
@@ -64,11 +76,14 @@ def emit_small(draft: Draft, product: Product, sums: ProductAxis) -> None:
     *batch, matrices = ProductAxis(), *nest.batch
     depth = Split(nest.depth.size, round_up(ceil_div(nest.depth.size, sums.size), BLOCK))
     split = Split(matrices.size, even_chunk(matrices.size, _TASK_PRODUCTS // _vector_products(nest)))
+    row_products = depth.chunk * ceil_div(nest.columns.size, BLOCK)
+    rows = Split(nest.rows.size, even_chunk(nest.rows.size, _TASK_PRODUCTS // row_products, 2 * ROWS))
     parts = replace(nest.depth.chunked(depth.chunk), out=sums.out)
     job = SmallJob(
-        (parts, *batch, matrices.chunked(split.chunk)),
+        (parts, *batch, matrices.chunked(split.chunk), nest.rows.chunked(rows.chunk)),
         depth,
         split,
+        rows,
         matrices,
         nest.rows,
         nest.depth,

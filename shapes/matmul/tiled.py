@@ -20,7 +20,7 @@ from shapes.tile.tables import Offsets, Row
 from shapes.view import View
 
 # Zen 3.
-_DOT_DEPTH = 32
+_DOT_DEPTH, _WIDE_DOT_DEPTH = 32, 192
 _MOST_ROWS = 1024
 _PAIRS_DEPTH = 8
 _SMALL_PRODUCT = 2**21
@@ -44,12 +44,20 @@ class Scheme:
         return {"dot": BLOCK, "pairs": 2}.get(self.kind.product, 1)
 
 
+def is_narrow_and_deep(nest: Nest) -> bool:
+    """A dot product ends by adding its lanes, which a shallow one repays only if its columns are very few."""
+    columns, depth = nest.columns.size, nest.depth
+    if depth.a != 1 or columns > 2 * DOT_COLUMNS:
+        return False
+    return depth.size >= (_DOT_DEPTH if columns <= DOT_COLUMNS else _WIDE_DOT_DEPTH)
+
+
 def wants_dot(nest: Nest, target: Target, constant_b: bool) -> bool:
     """With few columns a vector would be mostly empty; with few rows, transposing b would cost the most."""
     if nest.depth.size < _DOT_DEPTH or nest.depth.a != 1:
         return False
     few_rows = nest.depth.b == 1 and nest.row_count <= (1 if constant_b else target.tile.rows)
-    return nest.columns.size <= DOT_COLUMNS or few_rows
+    return few_rows or (is_narrow_and_deep(nest) and (nest.columns.size <= DOT_COLUMNS or not constant_b))
 
 
 def _choose(product: Product, nest: Nest, target: Target) -> Scheme:

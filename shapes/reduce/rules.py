@@ -10,7 +10,7 @@ from shapes.layout.reorder import plain
 from shapes.plan import Draft
 from shapes.reduce.totals import emit_totals
 from shapes.target import BLOCK
-from shapes.view import Shape, View, memory_order
+from shapes.view import Shape, View, long_axes, memory_order
 
 _REASONS = {
     "inner": "the reduced axis is contiguous: vectors run along it, and their lanes are combined at the end",
@@ -45,18 +45,19 @@ def with_reduced_axes(out: View, shape: Shape, reduced: Shape) -> View:
     return out.restrided(kept, tuple(0 if size == 1 else next(strides) for size in kept))
 
 
-def _forwards(x: View, reduced: Shape) -> View:
-    """The order within a total is ours to choose."""
-    backwards = [axis for axis in reduced if x.strides[axis] < 0]
-    strides = tuple(-stride if axis in backwards else stride for axis, stride in enumerate(x.strides))
-    return x.restrided(x.shape, strides, sum((x.shape[axis] - 1) * x.strides[axis] for axis in backwards))
+def _reversed(view: View, axes: list[int]) -> View:
+    strides = tuple(-stride if axis in axes else stride for axis, stride in enumerate(view.strides))
+    return view.restrided(view.shape, strides, sum((view.shape[i] - 1) * view.strides[i] for i in axes))
 
 
 def _emit_in_own_order(draft: Draft, formula: str, x: View, out: View, divisor: int) -> str:
     """If x lies in another order than the result, its kept axes join into long rows only in a temporary."""
+    # The order within a total is ours to choose.
+    backwards = [axis for axis in long_axes(x.shape) if x.size and x.strides[axis] < 0]
+    x, out = _reversed(x, backwards), _reversed(out, backwards)
     order = memory_order(x)
     kept = [axis for axis in order if out.shape[axis] > 1]
-    if kept == sorted(kept):
+    if kept == sorted(kept) and not set(kept[-1:]) & set(backwards):
         return emit_totals(draft, formula, x, out, divisor)
     totals = draft.temporary(tuple(out.shape[axis] for axis in order), out.dtype)
     loop = emit_totals(draft, formula, x.permuted(order), totals, divisor)
@@ -82,9 +83,7 @@ def _plan(draft: Draft, formula: str, x: View, reduced: Shape, shape: Shape, dty
         loop, *_ = [emit_totals(draft, formula, *pair, divisor) for pair in _by_blocks(x, out)]
         draft.note("x is read in its blocks, with no reorder")
     else:
-        loop = _emit_in_own_order(
-            draft, formula, _forwards(plain(draft, x), reduced) if count else plain(draft, x), out, divisor
-        )
+        loop = _emit_in_own_order(draft, formula, plain(draft, x), out, divisor)
     draft.choose(f"reduce.{loop}", _REASONS[loop])
 
 

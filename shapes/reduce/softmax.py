@@ -14,8 +14,19 @@ from shapes.target import BLOCK
 from shapes.view import View, memory_order
 
 SOFTMAX_GROUP = 4
+_LONG_AXIS = 64
 _LONGEST_GROUPED = 1024
 """Longer rows would push one another out of L1."""
+
+
+def _other_order(x: View, axis: int) -> list[int] | None:
+    """Of the axes, if it fills the lanes so much better that the result is worth transposing."""
+    order = memory_order(x)
+    if not x.is_contiguous and prod(x.shape[i] for i in order[order.index(axis) + 1 :]) >= BLOCK:
+        return order
+    if 1 < prod(x.shape[axis + 1 :]) < BLOCK // 2 and x.shape[axis] >= _LONG_AXIS:
+        return [*(i for i in order if i != axis), axis]
+    return None
 
 
 def plan_softmax(draft: Draft, x: View, *, logarithm: bool, axis: object = -1) -> None:
@@ -30,9 +41,7 @@ def plan_softmax(draft: Draft, x: View, *, logarithm: bool, axis: object = -1) -
     if prod(x.shape[axis : axis + 1]) == 1:
         emit_map(draft, (X - X + (0.0 if logarithm else 1.0)).typed(dtype), [x], out)
         return draft.choose("elementwise.contiguous", "each element is alone on the axis")
-    order = memory_order(x)
-    if not x.is_contiguous and prod(x.shape[i] for i in order[order.index(axis) + 1 :]) >= BLOCK:
-        # It is the result that is then transposed, and the axis stays across the lanes.
+    if order := _other_order(x, axis):
         x, out, axis = x.permuted(order), out.permuted(order), order.index(axis)
     outer, length, columns = prod(x.shape[:axis]), prod(x.shape[axis : axis + 1]), prod(x.shape[axis + 1 :])
     if has_more_digits_than_float32(x):

@@ -67,6 +67,18 @@ class TotalsKind:
     group: int
     """So many elements are combined as a tree, in their own precision, before they join a total."""
     compensated: bool
+    step: int = 1
+    """From one lane's element to the next: 1, or 2 to take every other."""
+
+
+def _loop(line: CopyAxis, column: CopyAxis) -> tuple[str, int]:
+    """With its step."""
+    for step in (1, 2):
+        if line.x == step and (line.size >= _SHORT_ROW or column.size == 1):
+            return "inner", step
+        if column.x == step:
+            return "outer", step
+    return "strided", 1
 
 
 def accumulator(formula: str, dtype: str) -> str:
@@ -109,12 +121,10 @@ def emit_totals(
     )
     *kept, column = merged(axis for axis, size in axes if size == axis.size) or [CopyAxis()]
     *others, line = merged(axis for axis, size in axes if size != axis.size) or [CopyAxis()]
-    if line.x == 1 and (line.size >= _SHORT_ROW or column.size == 1):
-        loop = "inner"
-    else:
-        loop = "outer" if column.x == 1 else "strided"
+    loop, step = _loop(line, column)
     depth = turns(others) * line.size
-    most = MOST_COLUMNS if loop != "inner" else clamped(_PART_ELEMENTS // 4 // max(depth, 1), 1, MOST_COLUMNS)
+    along_lines = loop == "inner" or (loop == "strided" and abs(line.x) < abs(column.x))
+    most = MOST_COLUMNS if not along_lines else clamped(_PART_ELEMENTS // 4 // max(depth, 1), 1, MOST_COLUMNS)
     columns = Split(column.size, even_chunk(column.size, most, 1 if loop == "inner" else BLOCK))
     tasks = [*kept, column.chunked(columns.chunk)]
     compensated = formula == "sum" and out.dtype == "float64"
@@ -162,6 +172,7 @@ def emit_totals(
         stored=destination.dtype,
         group=group,
         compensated=compensated,
+        step=step,
     )
     has_errors = compensated and destination is not out
     errors = (

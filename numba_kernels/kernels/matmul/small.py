@@ -48,8 +48,8 @@ def build(kind: SmallKind) -> Routine:
         return [total.value for total in first]
 
     @codegen
-    def multiply(job: Pointer, a: Pointer, b: Pointer, out: Pointer, depth: Vector) -> None:
-        rows, a_row, out_row, columns = job.row_axis.size, job.row_axis.a, job.row_axis.out, job.columns
+    def multiply(job: Pointer, a: Pointer, b: Pointer, out: Pointer, rows: Vector, depth: Vector) -> None:
+        a_row, out_row, columns = job.row_axis.a, job.row_axis.out, job.columns
 
         def multiply_rows(first: Vector, height: int) -> None:
             def multiply_vector(column: Vector, count: Vector | None) -> None:
@@ -74,8 +74,9 @@ def build(kind: SmallKind) -> Routine:
         for _ in range(tasks.start, tasks.stop):
             a, b = as_a(operands.a) + cursor.a, as_b(operands.b) + cursor.b
             out, depth = as_out(operands.out) + cursor.out, part_size(job.depth, turn_of(cursor, 0))
-            for i in range(part_size(job.matrices, turn_of(cursor, last))):
-                multiply(job, a + i * axis.a, b + i * axis.b, out + i * axis.out, depth)
+            rows = part_size(job.rows, turn_of(cursor, last))
+            for i in range(part_size(job.matrices, turn_of(cursor, last - 1))):
+                multiply(job, a + i * axis.a, b + i * axis.b, out + i * axis.out, rows, depth)
             advance(job.tasks, cursor)
 
     return routine(small)

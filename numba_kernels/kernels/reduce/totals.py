@@ -50,7 +50,7 @@ def _fold_compensated(total: Vector, error: Vector) -> tuple[Vector, Vector]:
 
 def build(kind: TotalsKind) -> Routine:
     formula, source, dtype, stored = kind.formula, kind.source, kind.accumulator, kind.stored
-    loop, group, compensated = kind.loop, kind.group, kind.compensated
+    loop, group, compensated, step = kind.loop, kind.group, kind.compensated, kind.step
     combine, seed = COMBINERS[formula], neutral(formula, dtype)
     loaded = working(source) if source in FLOATS else dtype
     as_source, as_stored = cast_to(source), cast_to(stored)
@@ -80,7 +80,12 @@ def build(kind: TotalsKind) -> Routine:
                 (place + _ERRORS).store(self.error.value)
 
     def load(x: Pointer, count: Vector | None = None) -> Vector:
-        return convert(x.load(_LANES, count), loaded)
+        if step == 1:
+            return convert(x.load(_LANES, count), loaded)
+        # The second load starts one early, so that it ends on the last element wanted.
+        low = x.load(_LANES, None if count is None else 2 * count - 1)
+        high = (x + (_LANES - 1)).load(_LANES, None if count is None else 2 * count - _LANES)
+        return convert(low.shuffled([*range(0, _LANES, 2), *range(_LANES + 1, 2 * _LANES, 2)], high), loaded)
 
     def tree(line: Callable[[Vector], Vector], first: Vector, count: int) -> Vector:
         if count == 1:
@@ -114,10 +119,10 @@ def build(kind: TotalsKind) -> Routine:
             line = x + column * column_stride
             lanes = Total(constant(seed, dtype, _LANES), constant(0, dtype, _LANES))
             with when(rest := length % _LANES):
-                tail = load(line + (length - rest), rest)
+                tail = load(line + (length - rest) * step, rest)
                 tail = where(first_lanes(rest, _LANES), tail, seed) if seed else tail
                 lanes.sum.value = convert(tail, dtype)
-            add_to(lanes, lambda i, line=line: load(line + i * _LANES), length // _LANES)  # type: ignore[misc]
+            add_to(lanes, lambda i, line=line: load(line + i * (_LANES * step)), length // _LANES)  # type: ignore[misc]
             total = Total.at(totals + column)
             add_lanes(total, lanes, length)
             total.store(totals + column)
@@ -128,7 +133,7 @@ def build(kind: TotalsKind) -> Routine:
     ) -> None:
         def fold_vector(first: Vector, count: Vector | None) -> None:
             total = Total.at(totals + first, _LANES)
-            add_to(total, lambda i: load(x + first + i * stride, count), length)
+            add_to(total, lambda i: load(x + first * step + i * stride, count), length)
             total.store(totals + first)
 
         for vector in repeat(columns // _LANES):
