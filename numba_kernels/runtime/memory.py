@@ -13,20 +13,23 @@ KEPT_SCRATCH_BYTES = 128 * 2**20
 _KEPT_SCRATCH_BUFFERS = 4
 ALIGNED_FROM_BYTES = 16384
 """Below this, aligning a result costs more than it saves."""
+_PAGE_BYTES = 4096
+"""A large result starts a page. NumPy's arrays start just after one, and a load waits for any recent store to
+the same place in another page, so a result that began a little later still would halve a map's speed."""
 _REUSED_RESULT_BITS = range(15, 29)
 _KEPT_RESULTS, _KEPT_RESULT_BYTES = 32, 2**28
 """For each power of two, and in all."""
 _idle: list[np.ndarray] = []
 
 
-def _to_next_line(raw: np.ndarray) -> int:
-    return -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % LINE_BYTES
+def _to_next(unit_bytes: int, raw: np.ndarray) -> int:
+    return -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % unit_bytes
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, unit_bytes: int = LINE_BYTES) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
-    raw = np.empty(prod(shape) * dtype.itemsize + LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, raw, _to_next_line(raw))
+    raw = np.empty(prod(shape) * dtype.itemsize + unit_bytes, np.uint8)
+    return np.ndarray(shape, dtype, raw, _to_next(unit_bytes, raw))
 
 
 def aligned_bytes(count: int) -> np.ndarray:
@@ -39,8 +42,8 @@ class _Block:
     __slots__ = ("offset", "raw")
 
     def __init__(self, count: int) -> None:
-        self.raw = np.empty(count + LINE_BYTES, np.uint8)
-        self.offset = _to_next_line(self.raw)
+        self.raw = np.empty(count + _PAGE_BYTES, np.uint8)
+        self.offset = _to_next(_PAGE_BYTES, self.raw)
 
 
 def _references_when_free() -> int:
@@ -66,7 +69,7 @@ def new_result(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Aligned. When sizes keep changing, malloc keeps handing its pages back, and each fault costs 1 us."""
     bits = (prod(shape) * dtype.itemsize - 1).bit_length()
     if (blocks := _blocks.get(bits)) is None:
-        return aligned_empty(shape, dtype)
+        return aligned_empty(shape, dtype, _PAGE_BYTES if bits > _REUSED_RESULT_BITS[-1] else LINE_BYTES)
     for block in blocks:
         # Taking the reference before the count keeps two threads from both finding it free.
         raw = block.raw

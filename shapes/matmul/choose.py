@@ -1,5 +1,6 @@
 """Picks the kernel for a product, and gives it operands that it can take."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -27,10 +28,17 @@ def _is_small(product: Product) -> bool:
     return small.applies(product, nest) and (nest.columns.b == 1 or nest.columns.size == 1)
 
 
+def _bare_kernel(product: Product) -> Callable[[Draft, Product, ProductAxis], None] | None:
+    """One that has no epilogue, and gives its sums as they are."""
+    if _is_small(product):
+        return small.emit_small
+    return along_rows.emit_along_rows if along_rows.applies(nest_of(product), product.b.constant) else None
+
+
 def _emit_deep(draft: Draft, product: Product, parts: int) -> None:
     out = product.out
     sums = draft.temporary((parts, *out.shape), out.dtype)
-    (small.emit_small if _is_small(product) else emit_tiled)(
+    (_bare_kernel(product) or emit_tiled)(
         draft,
         product.bare(sums.restrided(out.shape, sums.strides[1:])),
         ProductAxis(parts, out=sums.strides[0]),
@@ -117,8 +125,9 @@ def emit_product(draft: Draft, product: Product) -> None:
         out = product.out
     parts = 1 if is_tiny else _deep_parts(nest_of(product), out, product.b.constant)
     adjacent = out.shape[-1] == 1 or out.strides[-1] == 1
-    is_small = not is_tiny and _is_small(product)
-    if converts or parts > 1 or ((is_tiny or is_small) and product.epilogue):
+    bare = None if is_tiny else _bare_kernel(product)
+    converts |= bare is along_rows.emit_along_rows and out.dtype != product.sums
+    if converts or parts > 1 or ((is_tiny or bare) and product.epilogue):
         sums = out if adjacent and out.dtype == product.sums else draft.temporary(out.shape, product.sums)
         if parts > 1:
             _emit_deep(draft, product.bare(sums), parts)
@@ -130,12 +139,8 @@ def emit_product(draft: Draft, product: Product) -> None:
     with written(draft, out, directly=adjacent) as out:
         if is_tiny:
             tiny.emit_tiny(draft, product.bare(out))
-        elif is_small:
-            small.emit_small(draft, product.bare(out), ProductAxis())
+        elif bare:
+            bare(draft, product.bare(out), ProductAxis())
         else:
             epilogue = product.epilogue.with_addends(partial(_with_columns_adjacent, draft))
-            product = replace(product, out=out, epilogue=epilogue)
-            if along_rows.applies(nest := nest_of(product), product.b.constant):
-                along_rows.emit_along_rows(draft, product, nest)
-            else:
-                emit_tiled(draft, product, ProductAxis())
+            emit_tiled(draft, replace(product, out=out, epilogue=epilogue), ProductAxis())

@@ -7,7 +7,7 @@ import numba_kernels as nk
 from tests.support import data, reference
 from tests.support.checks import assert_each_close, assert_same, noting, run_into
 from tests.support.data import floats, integers, ones, pick
-from tests.support.memory import any_view
+from tests.support.memory import any_view, spaced
 from tests.support.targets import sweeps
 
 every_reduction = pytest.mark.parametrize("name", data.REDUCTIONS)
@@ -103,3 +103,13 @@ def test_sum_to_shape(dtype):
 
 def test_sum_to_shape_of_nothing_is_zero():
     assert_same(nk.sum_to_shape(ones(0, 3), (1, 3)), floats([[0, 0, 0]]))
+
+
+@every_reduction
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_every_other_element_is_read_up_to_the_end_of_its_buffer(name, dtype):
+    rng = np.random.default_rng(0)
+    for length, axis in itertools.product(range(1, 50), (0, 1)):
+        x = integers(rng, (9, length), dtype, 100)
+        expected = getattr(np, name)(x, axis)
+        assert_each_close(getattr(nk, name)(spaced(x), axis), expected, rtol=1e-6)
