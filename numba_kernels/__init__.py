@@ -1,4 +1,4 @@
-"""Fast CPU convolution, broadcasting and matmul for NumPy arrays, in pure Python and Numba."""
+"""Fast CPU kernels, filters, compiled NumPy code and ONNX models, in pure Python and Numba."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

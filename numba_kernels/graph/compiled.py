@@ -40,6 +40,8 @@ _Result = TypeVar("_Result")
 
 _Last = tuple[Ending, Linked, list[Any]]
 """A call's last segment, and its inputs."""
+_TRACES_FOR_ONE_SIZE = 3
+"""After so many, sizes are taken to keep changing, and no pass fixes them for the sake of speed."""
 _MOST_SHORTCUTS = 32
 
 
@@ -77,7 +79,7 @@ class Compiled(Wrapper, Generic[_Result]):
         """If `free_axes` name any, a trace also compiles the tiles that other sizes will need."""
         options.choice("compile", "precision", precision, _PRECISIONS)
         update_wrapper(self, function, updated=())
-        self._function, self._precision, self._passes = function, precision, passes_for(precision)
+        self._function, self._precision, self._trace_count = function, precision, 0
         options.choice("compile", "algorithm", algorithm, _ALGORITHMS)
         self._algorithm, self._free_axes, self._traces = algorithm, free_axes, Stage()
         self._constants: Constants = WeakValueDictionary()
@@ -95,8 +97,10 @@ class Compiled(Wrapper, Generic[_Result]):
         return taken_in(args, kwargs)
 
     def _record(self, given: Given, *, runnable: bool) -> list[Part]:
-        recipe = Recipe(self._function, self._constants, self._algorithm, self._passes, self._free_axes)
         with self._lock.here():
+            self._trace_count += runnable
+            passes = passes_for(self._precision, may_fix_sizes=self._trace_count <= _TRACES_FOR_ONE_SIZE)
+            recipe = Recipe(self._function, self._constants, self._algorithm, passes, self._free_axes)
             return record(recipe, given, runnable=runnable)
 
     def _add_trace(self, given: Given) -> _Last:

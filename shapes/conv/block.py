@@ -1,7 +1,7 @@
 """An expand, depthwise, project block, a strip of rows at a time, so that its wide maps stay in L2.
 
 Each strip expands the rows that it shares with its neighbours again. Strips change no bit of the result, so
-the layers run one after another where there would be too few for the cores.
+the layers can run one after another instead, as where there would be too few strips for the cores.
 """
 
 from collections.abc import Iterator, Sequence
@@ -150,7 +150,7 @@ class _Strips:
 
 def _strip_count(block: _Block, target: Target) -> int:
     """For each image. 0 if the layers are better run whole."""
-    window, (images, _, rows, columns) = block.window, map(typical, block.out.shape)
+    window, images, (rows, columns) = block.window, typical(block.out.shape[0]), block.out.shape[_ROWS:]
     weight_bytes = sum(view.size * view.item_bytes for view in block.parameters if view)
     # A tile's worth of pixels is summed in one order, however they are cut.
     if weight_bytes > target.l2_bytes or min(block.out.shape[3], block.x.shape[3]) < target.tile.rows:
@@ -187,7 +187,7 @@ def _emit_strips(draft: Draft, block: _Block, wanted: int) -> None:
 def plan_block(
     draft: Draft, x: View, residual: View | None, *parameters: View | None, layers: tuple[Layer, ...]
 ) -> None:
-    """For layers that have been checked one by one, on blocked images. There may be no third."""
+    """For layers that have been checked one by one, on blocked images of one size. There may be no third."""
     out = draft.result(layers[-1].shape, x.dtype, blocked=True)
     if not draft.needs_kernel:
         return
@@ -198,4 +198,7 @@ def plan_block(
         return _emit_strips(draft, block, count)
     for phase in _phases(draft, block, draft, draft.target):
         draft.run(phase.body, phase.job, phase.operands, tasks=phase.tasks, cycles=phase.cycles)
-    draft.choose("conv.block_layers", "strips would be too thin or too few, so the layers run in turn")
+    draft.choose(
+        "conv.block_layers",
+        "strips would be too thin or too few, so the layers run in turn",
+    )

@@ -44,7 +44,7 @@ def compiled(block):
 
 @pytest.mark.parametrize("tile", [AVX2, AVX512], ids=str)
 @sweeps(8, 300)
-def test_strips_give_the_bits_of_whole_layers_as_sizes_change(tile, seeds, monkeypatch):
+def test_strips_give_the_bits_of_whole_layers(tile, seeds, monkeypatch):
     monkeypatch.setattr(memory, "borrow_scratch", lambda count: guarded(np.empty(count, np.uint8)))
     monkeypatch.setattr(memory, "give_back", lambda scratch: None)
     kernels = set()
@@ -71,6 +71,15 @@ def test_a_block_runs_whole_on_more_cores_than_it_has_strips():
     for cores, kernel in {2: "conv.block", 64: "conv.block_layers"}.items():
         with using(replace(current_target(), cores=cores)):
             assert [row.kernel for row in compiled(block).profile(x)] == [kernel]
+
+
+def test_sizes_that_keep_changing_soon_share_one_trace_and_keep_their_bits():
+    (block, channels), traces = random_block(np.random.default_rng(0)), []
+    fast = compiled(lambda x: traces.append(None) or block(x))
+    for side in range(30, 54, 2):
+        x = nk.to_blocked(data.normal(np.random.default_rng(side), (1, channels, side, side + 4)))
+        assert_same(nk.from_blocked(fast(x)), nk.from_blocked(compiled(block)(x)))
+    assert len(traces) == 4
 
 
 def test_a_wide_map_with_another_reader_is_stored():

@@ -1,6 +1,7 @@
 import pytest
 
 import numba_kernels as nk
+from numba_kernels.graph import compiled
 from numba_kernels.graph.passes import PASSES, lower_to_bfloat16
 from tests.graph.random_functions import random_function
 from tests.support.checks import assert_close, noting
@@ -18,14 +19,18 @@ SELECTIONS = {
 }
 
 
+def use_only(passes, monkeypatch):
+    monkeypatch.setattr(compiled, "passes_for", lambda *_, **__: passes)
+
+
 @sweeps(25, 500)
-def test_graphs_match_eager_calls_with_each_pass_on_and_off(seeds):
+def test_graphs_match_eager_calls_with_each_pass_on_and_off(seeds, monkeypatch):
     for seed in seeds:
         function, arguments = random_function(seed)
         expected = function(*arguments)
         for name, passes in SELECTIONS.items():
             fast = nk.compile(function)
-            fast._passes = passes
+            use_only(passes, monkeypatch)
             with noting(seed=seed, passes=name):
                 for actual, wanted in zip(fast(*arguments), expected, strict=True):
                     assert_close(actual, wanted, 1e-4)
@@ -33,11 +38,11 @@ def test_graphs_match_eager_calls_with_each_pass_on_and_off(seeds):
 
 @sweeps(8, 200)
 @pytest.mark.parametrize("passes", [PASSES, [lower_to_bfloat16]], ids=["all", "alone"])
-def test_bfloat16_graphs_stay_close(seeds, passes):
+def test_bfloat16_graphs_stay_close(seeds, passes, monkeypatch):
     for seed in seeds:
         function, arguments = random_function(seed)
         fast = nk.compile(function, precision="bfloat16")
-        fast._passes = passes
+        use_only(passes, monkeypatch)
         with noting(seed=seed):
             for actual, wanted in zip(fast(*arguments), function(*arguments), strict=True):
                 assert actual.dtype == wanted.dtype

@@ -48,10 +48,11 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
-def passes_for(precision: str) -> tuple[Pass, ...]:
+def passes_for(precision: str, *, may_fix_sizes: bool = True) -> tuple[Pass, ...]:
     """Attention's kernels multiply in float32, so in bfloat16 its two products stay apart."""
     skipped = fuse_attention if precision == "bfloat16" else lower_to_bfloat16
     passes = [run for run in PASSES if run is not skipped]
+    passes[passes.index(join_blocks)] = partial(join_blocks, may_fix_sizes=may_fix_sizes)
     if precision in LINEARS:
         passes.insert(passes.index(absorb_moves), partial(store_in_few_bits, precision))
     return tuple(passes)

@@ -5,6 +5,7 @@ from numba_kernels.graph.planning import call
 from numba_kernels.graph.rewrite import Editor, rewrite
 from shapes.conv.block import Layer
 from shapes.conv.choose import FEWEST_BLOCKED_CHANNELS
+from shapes.symbolic.size import all_fixed, varies
 
 
 def _input(node: Node, position: int) -> Value | None:
@@ -62,13 +63,20 @@ def _blocks(graph: Graph) -> dict[Value, list[Node]]:
     return found
 
 
-def join_blocks(graph: Graph) -> None:
-    if not (blocks := _blocks(graph)):
+def join_blocks(graph: Graph, *, may_fix_sizes: bool = True) -> None:
+    """A block serves one height and width, since its strips would make nearly each a class of its own."""
+    blocks = {
+        result: nodes
+        for result, nodes in _blocks(graph).items()
+        if may_fix_sizes or not any(map(varies, nodes[0].output.shape[2:]))
+    }
+    if not blocks:
         return
 
     def join(editor: Editor, root: Node) -> Node | None:
         if not (root.outputs and (nodes := blocks.pop(root.output, None))):
             return None
+        all_fixed([value.shape[2:] for node in nodes for value in (node.operands[IMAGE], node.output)])
         parameters = (_input(node, position) for node in nodes for position in (WEIGHT, BIAS))
         layers = tuple(Layer(tuple(node.options.items()), node.output.shape) for node in nodes)
         return call("conv_block", nodes[0].inputs[IMAGE], _input(root, RESIDUAL), *parameters, layers=layers)

@@ -62,3 +62,8 @@ def test_a_blocked_convolution_of_a_large_image_needs_a_few_caches(target, weigh
     program = make_plan("conv2d", plan_conv, target, x, constant, **{"padding": 1, **options}).program
     assert program.scratch_bytes == 0
     assert max(phase.worker_bytes for phase in program.phases) <= 8 * target.l2_bytes
+
+
+@pytest.mark.parametrize("count", [2**14, 2**20])
+def test_a_large_result_starts_a_page(count):
+    assert nk.relu(np.ones(count, np.float32)).ctypes.data % 4096 == 0
