@@ -89,3 +89,25 @@ def test_layer_speed(benchmark, kernel):
         assert kernel in [row.kernel for row in layer.profile(x)]
         benchmark.extra_info.update(kernel=kernel, cpu=cpu_name(), threads=numba.get_num_threads())
         benchmark(layer, x)
+
+
+# The cores that a block is planned for choose its kernel.
+BLOCKS = {"conv.block": 2, "conv.block_layers": 64}
+
+
+@pytest.mark.benchmark(max_time=0.1, min_time=50e-6, disable_gc=True)
+@pytest.mark.parametrize("kernel", BLOCKS)
+def test_block_speed(benchmark, kernel):
+    shapes = (144, 24, 1, 1), (144, 1, 3, 3), (24, 144, 1, 1)
+    expand, depthwise, project = (RNG.standard_normal(shape, np.float32) for shape in shapes)
+
+    @nk.compile
+    def block(x):
+        wide = nk.conv2d(x, expand, activation="relu")
+        return nk.conv2d(nk.conv2d(wide, depthwise, padding=1, groups=144, activation="relu"), project)
+
+    x = nk.to_blocked(IMAGE[:, :24])
+    with using(replace(current_target(), cores=BLOCKS[kernel])):
+        assert kernel in [row.kernel for row in block.profile(x)]
+        benchmark.extra_info.update(kernel=kernel, cpu=cpu_name(), threads=numba.get_num_threads())
+        benchmark(block, x)

@@ -14,7 +14,7 @@ import shapes
 from benchmarks.cases import GATED, SUITES
 from benchmarks.contenders.with_numba_kernels import call_for, kernel_of, planning_for
 from benchmarks.operands import blank_operands
-from benchmarks.test_graph_regression import GRAPHS, LAYERS
+from benchmarks.test_graph_regression import BLOCKS, GRAPHS, LAYERS
 from shapes.target import ALL_TARGETS
 
 SNAPSHOT = Path(__file__).with_name("plan_snapshot.json")
@@ -44,7 +44,7 @@ def test_kernels_match_the_snapshot(suite, cores):
 def test_the_regression_suite_has_a_case_for_every_kernel():
     sources = " ".join(path.read_text() for path in Path(shapes.__file__).parent.rglob("*.py"))
     kernels = set(re.findall(r'(?<!spec\()"((?:attention|conv|pool|matmul|softmax)\.\w+)"', sources))
-    gated = " ".join([*GRAPHS, *LAYERS, *(str(kernels_by_target(case.problem)) for case in GATED)])
+    gated = " ".join([*BLOCKS, *GRAPHS, *LAYERS, *(str(kernels_by_target(case.problem)) for case in GATED)])
     assert len(kernels) > 20 and not kernels - set(re.findall(r"[\w.]+", gated))
 
 

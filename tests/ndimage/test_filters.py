@@ -205,7 +205,8 @@ def test_a_transform_keeps_zeros_counts_and_what_lies_beside_odd_values(target, 
     rng = np.random.default_rng(0)
     x, disc = (rng.random(shape) < 0.002).astype("f4"), np.hypot(*np.mgrid[-15:16, -15:16]) < 15.5
     x[3, 4] = odd
-    expected = windows(x, disc.shape, (0, 0), "reflect", 0, (0, 1))[..., disc].sum(-1).astype("f4")
+    with np.errstate(over="ignore"):
+        expected = windows(x, disc.shape, (0, 0), "reflect", 0, (0, 1))[..., disc].sum(-1).astype("f4")
     with using(target):
         assert nk.explain(ndimage.correlate, x, disc, axes=(0, 1)).kernel == "filter.fft"
         np.testing.assert_allclose(ndimage.correlate(x, disc, axes=(0, 1)), expected, rtol=1e-7)
