@@ -79,7 +79,8 @@ class Compiled(Wrapper, Generic[_Result]):
         """If `free_axes` name any, a trace also compiles the tiles that other sizes will need."""
         options.choice("compile", "precision", precision, _PRECISIONS)
         update_wrapper(self, function, updated=())
-        self._function, self._precision, self._trace_count = function, precision, 0
+        self._function, self._precision = function, precision
+        self._trace_count = [0]  # in a list, which a method's twins share
         options.choice("compile", "algorithm", algorithm, _ALGORITHMS)
         self._algorithm, self._free_axes, self._traces = algorithm, free_axes, Stage()
         self._constants: Constants = WeakValueDictionary()
@@ -98,8 +99,8 @@ class Compiled(Wrapper, Generic[_Result]):
 
     def _record(self, given: Given, *, runnable: bool) -> list[Part]:
         with self._lock.here():
-            self._trace_count += runnable
-            passes = passes_for(self._precision, may_fix_sizes=self._trace_count <= _TRACES_FOR_ONE_SIZE)
+            self._trace_count[0] += runnable
+            passes = passes_for(self._precision, may_fix_sizes=self._trace_count[0] <= _TRACES_FOR_ONE_SIZE)
             recipe = Recipe(self._function, self._constants, self._algorithm, passes, self._free_axes)
             return record(recipe, given, runnable=runnable)
 

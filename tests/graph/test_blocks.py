@@ -82,6 +82,21 @@ def test_sizes_that_keep_changing_soon_share_one_trace_and_keep_their_bits():
     assert len(traces) == 4
 
 
+def test_a_method_too_shares_a_trace_among_sizes_that_keep_changing():
+    (block, channels), traces = random_block(np.random.default_rng(0)), []
+
+    class Network:
+        @nk.compile
+        def forward(self, x):
+            traces.append(None)
+            return block(x)
+
+    network = Network()
+    for side in range(30, 54, 2):
+        network.forward(nk.to_blocked(data.ones(1, channels, side, side + 4)))
+    assert len(traces) == 4
+
+
 def test_a_wide_map_with_another_reader_is_stored():
     rng = np.random.default_rng(0)
     expand, depthwise = data.normal(rng, (32, 8, 1, 1)), data.normal(rng, (32, 1, 3, 3))
