@@ -23,6 +23,8 @@ from numba_kernels.runtime.host import host_machine
 
 MAX_BYTES = 64 * 2**20
 _DIGEST_BYTES = 32
+_bytes_until_eviction = 0
+"""Listing a full folder takes as long as a compilation, so most writes skip it."""
 failures: list[str] = []
 """Why the last write that failed did so."""
 
@@ -78,6 +80,7 @@ def load(symbol: str) -> bytes | None:
 
 
 def save(symbol: str, code: bytes) -> None:
+    global _bytes_until_eviction
     unfinished = folder() / f"{symbol}.{uuid.uuid4().hex}"
     try:
         if not _SOURCES:
@@ -88,7 +91,10 @@ def save(symbol: str, code: bytes) -> None:
         unfinished.parent.mkdir(parents=True, exist_ok=True)
         unfinished.write_bytes(_digest(symbol.encode() + code) + code)
         os.replace(unfinished, folder() / symbol)
-        _evict_oldest()
+        _bytes_until_eviction -= len(code)
+        if _bytes_until_eviction < 0:
+            _bytes_until_eviction = MAX_BYTES // 64
+            _evict_oldest()
     except OSError as error:
         failures[:] = [str(error)]
         with suppress(OSError):

@@ -32,6 +32,7 @@ def test_an_unusable_folder_costs_only_compilations(tmp_path):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    monkeypatch.setattr(cache, "_bytes_until_eviction", 0)
     return tmp_path
 
 
@@ -52,3 +53,11 @@ def test_eviction_drops_our_oldest_files_and_no_others(folder, monkeypatch):
         cache.save(f"nk_{number}", bytes(1000))
         os.utime(folder / f"nk_{number}", (number, number))
     assert sorted(path.name for path in folder.iterdir()) == ["foreign", "nk_4", "nk_5", "nk_6"]
+
+
+def test_the_folder_is_listed_at_the_first_write_and_then_once_a_mebibyte(folder, monkeypatch):
+    listed_at = []
+    monkeypatch.setattr(cache, "_evict_oldest", lambda: listed_at.append(number))
+    for number in range(12):
+        cache.save(f"nk_{number}", bytes(2**18))
+    assert listed_at == [0, 5, 10]
