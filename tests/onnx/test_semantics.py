@@ -141,3 +141,27 @@ def test_an_unnamed_piece_of_a_split_takes_its_share():
 
 def test_a_type_that_a_later_opset_admits():
     assert_same(run(node("Relu", "x"), int64(-1, 2), opset=13), int64(0, 2))
+
+
+@pytest.mark.parametrize("length", [16, 20])
+@pytest.mark.parametrize("level", [0, -1, -0.05135363])
+@pytest.mark.parametrize("op_type", ["STFT", "DFT"])
+def test_an_exported_phase_of_a_constant_signal_is_a_number(op_type, level, length):
+    transform = node(op_type, "x,hop,window" if op_type == "STFT" else "x", "z", onesided=1)
+    phase = [
+        node("Split", "z", "re,im", axis=-1, num_outputs=2),
+        node("Div", "im,re", "ratio"),
+        node("Atan", "ratio", "angle"),
+        node("Add", "angle,pi", "above"),
+        node("Sub", "angle,pi", "below"),
+        node("Greater", "im,zero", "is_above"),
+        node("Less", "re,zero", "is_left"),
+        node("Where", "is_above,above,below", "left"),
+        node("Where", "is_left,left,angle"),
+    ]
+    window = floats(np.hanning(length + 1)[:-1])
+    constants = {"hop": np.int64(5), "window": window, "pi": floats(np.pi), "zero": floats(0)}
+    phases = load([transform, *phase], (1, length, 1), **constants)(level * ones(1, length, 1))
+    assert np.isfinite(phases).all()
+    if level:
+        assert phases.flat[0] == np.float32(np.pi)

@@ -14,6 +14,12 @@ from shapes.options import axis_index
 from shapes.symbolic.size import fixed
 
 
+def _keep_phases_defined(imaginary: np.ndarray) -> None:
+    """Exporters write a phase as atan(imaginary / real), plus or minus pi. On an exact 0 that is NaN, or -pi
+    where PyTorch has pi. Such files work in onnxruntime because its transform leaves rounding noise there."""
+    imaginary[imaginary == 0] = np.finfo(imaginary.dtype).smallest_normal
+
+
 @cache
 def _transformer(axis: int, inverse: bool, onesided: bool) -> Any:
     def transform(pairs: np.ndarray, length: np.ndarray) -> list[np.ndarray]:
@@ -24,7 +30,10 @@ def _transformer(axis: int, inverse: bool, onesided: bool) -> Any:
         function = np.fft.ifft if inverse else np.fft.rfft if onesided and is_real else np.fft.fft
         spectrum = function(values, length.item(), axis)
         kept = spectrum[(slice(None),) * axis + (slice(length.item() // 2 + 1 if onesided else None),)]
-        return [np.ascontiguousarray(kept)[..., None].view(pairs.dtype)]
+        result = np.ascontiguousarray(kept)[..., None].view(pairs.dtype)
+        if is_real and not inverse:
+            _keep_phases_defined(result[..., 1])
+        return [result]
 
     return transform
 
