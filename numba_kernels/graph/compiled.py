@@ -86,6 +86,7 @@ class Compiled(Wrapper, Generic[_Result]):
         self._constants: Constants = WeakValueDictionary()
         self._lock = ProcessLock()
         self._shortcuts: OrderedDict[Hashable, Callable[[Any], Any]] = OrderedDict()
+        self._intakes: OrderedDict[Hashable, tuple[Any, ...]] = OrderedDict()
 
     def _share(self, weights: Weights) -> None:
         """Let traces use these weights wherever they meet their array, rather than copy it."""
@@ -96,6 +97,16 @@ class Compiled(Wrapper, Generic[_Result]):
             call = signature(self._function).bind(*args, **kwargs)
             args, kwargs = call.args, call.kwargs
         return taken_in(args, kwargs)
+
+    def _given_plain(self, arrays: tuple[np.ndarray, ...], shortcut: Hashable) -> Given:
+        """For C-contiguous arrays, the intake depends on nothing but what is in `shortcut`."""
+        if known := self._intakes.get(shortcut):
+            key, nest, numbers = known
+            return Given(key, nest, inputs := list(arrays), inputs, numbers, inputs)
+        given = taken_in(arrays, {})
+        if all(own is x and x.flags.c_contiguous for own, x in zip(given.inputs, arrays, strict=True)):
+            remember(self._intakes, shortcut, (given.key, given.nest, given.numbers), _MOST_SHORTCUTS)
+        return given
 
     def _record(self, given: Given, *, runnable: bool) -> list[Part]:
         with self._lock.here():
@@ -152,7 +163,7 @@ class Compiled(Wrapper, Generic[_Result]):
             shortcut += x.shape, x.strides, x.dtype
         if not kwargs and (found := self._shortcuts.get(shortcut)):
             return found(args)
-        given = self._given(args, kwargs)
+        given = self._given_plain(args, shortcut) if shortcut and not kwargs else self._given(args, kwargs)
         if given.tracer:
             return self._nested(given.tracer, args, kwargs)
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from numba_kernels.kernels.launch.templates import Choices, Template
 from numba_kernels.kernels.registry import code_for
 from numba_kernels.ops.blocked import Blocked
 from numba_kernels.ops.intake import numpy_type
-from numba_kernels.runtime.memory import new_result
+from numba_kernels.runtime.memory import ALIGNED_FROM_BYTES, new_result
 from shapes.plan import SCRATCH, Program, spec
 from shapes.symbolic.scope import Scope
 from shapes.symbolic.size import fixed
@@ -44,7 +45,12 @@ class Linked:
 
     def buffers_for(self, inputs: Sequence[np.ndarray | Blocked]) -> list[np.ndarray]:
         """All but the scratch. The inputs must have the graph's shapes and types, and strides."""
-        results = [new_result(shape, dtype) for shape, dtype, _ in self.results]
+        results = [
+            np.empty(shape, dtype)
+            if channels is None and prod(shape) * dtype.itemsize < ALIGNED_FROM_BYTES
+            else new_result(shape, dtype)
+            for shape, dtype, channels in self.results
+        ]
         return [*results, *[x._data if type(x) is Blocked else x for x in inputs]]  # type: ignore[list-item]
 
     def __call__(self, inputs: Sequence[np.ndarray | Blocked]) -> list[Any]:

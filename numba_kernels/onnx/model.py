@@ -62,6 +62,7 @@ class Model:
         binder = Binder(self._structure, _arrays(self._initializers), _arrays(self._attribute_tensors))
         self.inputs: list[Port] = binder.inputs
         self.outputs: list[Port] = binder.outputs
+        self._names = {port.name for port in self.inputs}
         self._defaults = {
             port.name: (position, port._replace(dtype=self._stored_types[port.name]))
             for position, port in enumerate(binder.defaults)
@@ -80,6 +81,8 @@ class Model:
             self._compiled._share(weights)
 
     def _arguments(self, arrays: Sequence[Any], by_name: Mapping[str, Any]) -> list[Any]:
+        if not arrays and by_name.keys() == self._names and all(x is not None for x in by_name.values()):
+            return [checked(port, by_name[port.name]) for port in self.inputs]
         names = [port.name for port in self.inputs]
         given = dict(zip(names, arrays, strict=False))
         if len(arrays) > len(names):

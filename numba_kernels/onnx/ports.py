@@ -1,5 +1,6 @@
 """A model's inputs and outputs, and the check of an array against one."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,14 +30,22 @@ def read_port(value: onnx.ValueInfoProto) -> Port:
     )
 
 
+@lru_cache(maxsize=256)
+def _admits(declared: tuple[int | str | None, ...] | None, shape: tuple[int, ...]) -> bool:
+    return declared is None or (
+        len(declared) == len(shape)
+        and all(want == got for want, got in zip(declared, shape, strict=True) if isinstance(want, int))
+    )
+
+
 def checked(port: Port, value: Any) -> np.ndarray:
     """As the type that the model declares, if the values mean the same in it."""
+    if type(value) is np.ndarray and value.dtype is port.dtype and _admits(port.shape, value.shape):
+        return value
     name = f"input {port.name!r}"
     array = intake.as_array("model", name, value)
-    if port.shape is not None:
-        sizes = zip(port.shape, array.shape, strict=False)
-        if array.ndim != len(port.shape) or any(isinstance(want, int) and want != got for want, got in sizes):
-            raise ShapeError(f"model: {name} has shape {array.shape}, but the model takes {port.shape}.")
+    if not _admits(port.shape, array.shape):
+        raise ShapeError(f"model: {name} has shape {array.shape}, but the model takes {port.shape}.")
     if port.dtype is None or port.dtype == array.dtype:
         return array
     with np.errstate(invalid="ignore", over="ignore"):

@@ -210,3 +210,19 @@ def test_a_dataclass_argument_is_told_which_containers_work():
     weights = make_dataclass("Weights", ["scale"])(np.ones(3))
     with pytest.raises(TypeError, match=r"dataclass Weights.*NamedTuple"):
         nk.compile(lambda own: own.scale * 2)(weights)
+
+
+def test_a_repeated_shape_still_reads_its_data_and_checks_its_arrays():
+    @nk.compile
+    def step(x, y):
+        x += y if y.sum() > 0 else -y
+
+    x = np.zeros(3)
+    for y in ([1.0, 2, 3], [-1.0, -2, -3], [1.0, 2, 3]):
+        step(x, np.array(y))
+    assert x.tolist() == [3, 6, 9]
+    with pytest.raises(TypeError, match="shares memory"):
+        step(x, x)
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        step(x, np.ones(3))
