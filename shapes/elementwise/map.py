@@ -32,7 +32,7 @@ class MapJob:
     accesses: tuple[Access, ...]
     """For the result, and then each source."""
     stage_bytes: int
-    """Of each operand's stage."""
+    """Of each operand that is staged."""
     loop: Spec
     scalars: tuple[Number, ...]
     bypasses_caches: bool
@@ -58,7 +58,7 @@ def emit_map(draft: Draft, expression: Expression, sources: Sequence[View], out:
         rows=walk.rows,
         run=walk.run,
         accesses=walk.accesses,
-        stage_bytes=walker.stage_bytes,
+        stage_bytes=walk.stage_bytes,
         loop=LoopKind(expression, types, moves, out.dtype, bypasses).spec,
         scalars=scalars,
         bypasses_caches=bypasses,

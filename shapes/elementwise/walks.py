@@ -19,7 +19,7 @@ from shapes.integers import (
     smaller,
 )
 from shapes.layout.matrix import MatrixCopy, copier
-from shapes.operands import MOST_OPERANDS
+from shapes.operands import LINE_BYTES, MOST_OPERANDS
 from shapes.plan import Spec, spec
 from shapes.symbolic.size import all_fixed, fixed, passes_over_best
 from shapes.target import BLOCK
@@ -36,8 +36,8 @@ ALL_STAGES_BYTES = (_FULL_STAGES * _STAGE_ELEMENTS + MOST_OPERANDS * BLOCK) * 8
 LONG_ROW = 512
 _SMALL_ARRAY = 256
 _TASK_ELEMENTS = 8192
-_TRANSPOSED_ROWS, _FAR_TRANSPOSED_ROWS, _FAR_ELEMENTS = 32, 128, 2**19
-"""In a large array each line of a transposed operand is on a page of its own, so more of it is taken."""
+_TRANSPOSED_ROWS, _FAR_TRANSPOSED_ROWS, _FAR_ELEMENTS = 32, 64, 2**19
+"""In a large array each row and column is on a page of its own, so a task takes as much of both as it can."""
 _COSTLY_STAGING = 0.4
 
 
@@ -80,6 +80,8 @@ class Walk:
     accesses: tuple[Access, ...]
     cycles: float
     """Of walking and staging, for each output."""
+    stage_bytes: int
+    """Of each operand that is staged."""
     axes_after_run: int = 0
 
 
@@ -123,13 +125,23 @@ class Walker:
         self._stage_elements = (
             _STAGE_ELEMENTS * _FULL_STAGES // max(len(views), _FULL_STAGES) // BLOCK * BLOCK
         )
-        self.stage_bytes = (self._stage_elements + BLOCK) * 8
+        self._stage_bytes = (self._stage_elements + BLOCK) * 8
+
+    def _staged(self, inner: MapAxis) -> list[int]:
+        return [operand for operand in self._operands if not _is_direct(operand, inner)]
+
+    def _largest_stages(self, staged: list[int]) -> tuple[int, int]:
+        """The elements and bytes of each, when these operands have all the room."""
+        stage_bytes = ALL_STAGES_BYTES // len(staged) // LINE_BYTES * LINE_BYTES
+        return stage_bytes // max(self._views[i].item_bytes for i in staged) - BLOCK, stage_bytes
 
     def _by_rows(self, axes: list[MapAxis], kernel: str, reason: str, most_rows: int = 0) -> Walk:
         """Walk the last two axes as matrices, copying those of an operand whose rows the loop cannot take."""
         *outer, rows, inner = [self._still, *axes][-max(len(axes), 2) :]
-        staged = [operand for operand in self._operands if not _is_direct(operand, inner)]
-        budget = self._stage_elements if staged else _TASK_ELEMENTS
+        staged = self._staged(inner)
+        budget, stage_bytes = self._stage_elements if staged else _TASK_ELEMENTS, self._stage_bytes
+        if most_rows == _FAR_TRANSPOSED_ROWS:
+            budget, stage_bytes = self._largest_stages(staged)
         run = smaller(
             even_chunk(inner.size, budget // clamped(rows.size, 1, most_rows or 1), BLOCK), inner.size
         )
@@ -154,6 +166,7 @@ class Walker:
             run=Split(inner.size, run),
             accesses=tuple(accesses),
             cycles=row_cycles / run + costs.copied_element * len(staged),
+            stage_bytes=stage_bytes,
         )
 
     def _by_runs(self, axes: list[MapAxis], longest: int) -> Walk | None:
@@ -203,6 +216,7 @@ class Walker:
             run=Split(cut.size * unit, chunk * unit),
             accesses=tuple(accesses),
             cycles=(self._costs.map_task / used + staging_cycles(natural) / chunk) / unit,
+            stage_bytes=self._stage_bytes,
             axes_after_run=int(moved),
         )
 
@@ -226,13 +240,16 @@ class Walker:
 
     def choose(self, axes: list[MapAxis], *, wants_long_runs: bool) -> Walk:
         inner = axes[-1]
-        direct = all(_is_direct(operand, inner) for operand in self._operands)
+        direct = not self._staged(inner)
         if direct and len(axes) == 1:
             if all(inner.strides):
                 return self._by_rows(axes, "contiguous", "every operand is one contiguous run")
             return self._by_rows(axes, "scalar", "one contiguous run, against a single value")
         if (index := self._transposed_axis(axes)) is not None:
             reordered = [*axes[:index], *axes[index + 1 : -1], axes[index], inner]
+            if inner.strides[OUT] == 1 and len(self._staged(axes[index])) < len(self._staged(inner)):
+                # One transpose of the result serves for all the sources.
+                reordered[-2:] = inner, axes[index]
             reason = "an operand is transposed, and is staged in L1 by 8 x 8 register transposes"
             rows = _FAR_TRANSPOSED_ROWS if axes[index].size * inner.size > _FAR_ELEMENTS else _TRANSPOSED_ROWS
             return self._by_rows(reordered, "transposed", reason, rows)

@@ -47,8 +47,9 @@ def map_runs(job: MapJob, operands: MapOperands, tasks: Tasks) -> None:
     streams, stages, staged = _new_streams(), _new_stages(), _new_staged()
     cursor, count, result = cursor_at(job.axes, tasks.start), len(job.accesses), job.accesses[OUT]
     for i in range(count):
-        streams[i].row_stride, streams[i].start = job.accesses[i].row_stride, stages + i * job.stage_bytes
+        streams[i].row_stride, streams[i].start = job.accesses[i].row_stride, stages
         staged[i].source = 0
+        stages += job.stage_bytes * (job.accesses[i].mode != DIRECT)
     for _ in range(tasks.start, tasks.stop):
         rows = part_size(job.rows, turn_of(cursor, job.row_axis))
         length = part_size(job.run, turn_of(cursor, job.row_axis + 1))

@@ -65,10 +65,14 @@ def _transpose_square(
 def build(source_dtype: str, destination_dtype: str) -> Routine:
     as_source, as_destination = cast_to(source_dtype), cast_to(destination_dtype)
 
-    def matrix(copy: MatrixCopy, first: Pointer, place: Pointer, rows: int, columns: int) -> None:
+    def matrix(copy: MatrixCopy, first: Pointer, place: Pointer, height: int, width: int) -> None:
+        rows, columns = height, width
         source, destination = as_source(first), as_destination(place)
         source_row, source_column = copy.source_row, copy.source_column
         destination_row, destination_column = copy.destination_row, copy.destination_column
+        if destination_row == 1 and destination_column != 1:
+            rows, source_row, destination_row = width, source_column, destination_column
+            columns, source_column, destination_column = height, copy.source_row, 1
         if source_column == 1 and destination_column == 1 and columns == _LANES:
             for i in range(rows):
                 _copy_panel_row(source + i * source_row, destination + i * destination_row)
@@ -102,6 +106,6 @@ def build(source_dtype: str, destination_dtype: str) -> Routine:
                 for j in range(columns):
                     element = source + i * source_row + j * source_column
                     _copy_element(element, destination + i * destination_row + j * destination_column)
-        fill_rows(copy, destination, rows, columns)
+        fill_rows(copy, destination, height, width)
 
     return routine(matrix)

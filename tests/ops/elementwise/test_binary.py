@@ -176,7 +176,7 @@ OVERLAPS = {
 
 
 @pytest.mark.parametrize("overlap", OVERLAPS)
-@pytest.mark.parametrize("size", [2, 38, 700])
+@pytest.mark.parametrize("size", [2, 38, 730])
 def test_out_overlaps_an_operand(overlap, size):
     actual = guarded(normal(np.random.default_rng(0), (size, size)))
     expected = actual.copy()
@@ -185,6 +185,21 @@ def test_out_overlaps_an_operand(overlap, size):
     x, y, out = OVERLAPS[overlap](actual)
     nk.subtract(x, y, out=out)
     assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("shape", [(9, 8), (37, 50), (733, 727), (60001, 9), (9, 60001), (83, 79, 85)])
+@pytest.mark.parametrize("types", [("f4", "f4"), ("f8", "f8"), ("u1", "u1"), ("i2", "f8")], ids=str)
+@pytest.mark.parametrize("orders", ["FF", "FC"])
+def test_fortran_ordered_operands(orders, types, shape):
+    rng = np.random.default_rng(0)
+    x, y = (rng.integers(0, 11, shape).astype(own, order) for own, order in zip(types, orders, strict=True))
+    assert_same(nk.multiply(x, y), np.multiply(x, y, order="C"))
+
+
+def test_many_fortran_ordered_operands():
+    arrays = [own.T for own in np.random.default_rng(0).integers(0, 11, (9, 733, 727)).astype("f8")]
+    for mixed in (arrays, [own.copy() if i % 2 else own for i, own in enumerate(arrays)]):
+        assert_same(nk.compile(lambda *all: sum(all))(*mixed), np.ascontiguousarray(sum(arrays)))
 
 
 def test_adding_a_transpose_in_place():
