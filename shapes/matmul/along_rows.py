@@ -41,6 +41,14 @@ def applies(nest: Nest, constant_b: bool) -> bool:
     return nest.row_count <= _FEW_ROWS and not constant_b and nest.depth.size > 0
 
 
+def repays_transposing(nest: Nest) -> bool:
+    """Whether a's long columns would be the rows that it runs along, with little result to transpose back."""
+    if nest.summed or nest.stack.size > 1:
+        return False
+    columns = nest.columns.size
+    return columns <= _FEW_ROWS and nest.rows.size >= _LONG_ROW and nest.depth.size >= _FEW_ROWS * columns
+
+
 def emit_along_rows(draft: Draft, product: Product, sums: ProductAxis) -> None:
     """For a bare product, whose result has the type of its sums. `sums` is as for `emit_tiled`."""
     nest, target = nest_of(product), draft.target

@@ -102,7 +102,8 @@ def _oriented(draft: Draft, product: Product) -> Product:
     )
     nest = nest_of(product := replace(product, a=a, b=b))
     has_long_rows = a.shape[-2] > tiny.SIZE or (a.shape[-2] > 1 and nest.depth.size >= _DEEP_PART)
-    if b.shape[-1] == 1 and has_long_rows and a.strides[-2] == 1 and not b.constant:
+    is_column_major = has_long_rows and a.strides[-2] == 1 and not b.constant
+    if is_column_major and (b.shape[-1] == 1 or (not a.constant and along_rows.repays_transposing(nest))):
         return product.transposed()
     if _is_small(product):
         return product

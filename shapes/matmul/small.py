@@ -14,7 +14,8 @@ from shapes.target import BLOCK
 ROWS = 4
 """That share each load of b."""
 _MOST_VECTOR_PRODUCTS, _TASK_PRODUCTS = 1024, 2**14
-_DOT_DEPTH = 32
+_DOT_DEPTH, _SHORT_DOT_DEPTH = 32, 8
+_DOT_LANES = 8
 _NARROW_BYTES, _MOST_NARROW_DEPTH = 32, 8192
 
 
@@ -25,6 +26,8 @@ class SmallKind:
     b: str
     sums: str
     out: str
+    dots: bool = False
+    """There is one column, and the lanes run along the depth."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,9 @@ def emit_small(draft: Draft, product: Product, sums: ProductAxis) -> None:
     )
     a, b, out = product.a, product.b, product.out
     lanes = next((count for count in (1, 4, 8) if job.columns <= count), BLOCK)
+    dots = job.columns == 1 and nest.depth.a == nest.depth.b == 1 and nest.depth.size >= _SHORT_DOT_DEPTH
     kind, cycles = (
-        SmallKind(lanes, a.dtype, b.dtype, product.sums, out.dtype),
+        SmallKind(_DOT_LANES if dots else lanes, a.dtype, b.dtype, product.sums, out.dtype, dots),
         turns(nest.batch) * _vector_products(nest),
     )
     draft.run(

@@ -9,6 +9,7 @@ from numba_kernels.runtime.compiler import Routine
 from numba_kernels.simd.bridge import cast_to, codegen, routine
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import Variable, opaque, repeat, times, when
+from numba_kernels.simd.lanes import fold
 from numba_kernels.simd.pointer import Pointer
 from numba_kernels.simd.vector import Vector, constant, fma
 from shapes.matmul.small import ROWS, SmallJob, SmallKind
@@ -47,13 +48,32 @@ def build(kind: SmallKind) -> Routine:
             take(first)
         return [total.value for total in first]
 
+    def dotted(a_rows: list[Pointer], b: Pointer, depth: Vector) -> list[Vector]:
+        totals = [Variable(constant(0, kind.sums, lanes)) for _ in a_rows]
+
+        def take(first: Vector, count: Vector | None) -> None:
+            column = convert((b + first).load(lanes, count), kind.sums)
+            for total, row in zip(totals, a_rows, strict=True):
+                total.value = fma(convert((row + first).load(lanes, count), kind.sums), column, total.value)
+
+        for vector in repeat(depth // lanes):
+            take(vector * lanes, None)
+        with when(rest := depth % lanes):
+            take(depth - rest, rest)
+        return [fold(total.value, operator.add) for total in totals]
+
     @codegen
     def multiply(job: Pointer, a: Pointer, b: Pointer, out: Pointer, rows: Vector, depth: Vector) -> None:
         a_row, out_row, columns = job.row_axis.a, job.row_axis.out, job.columns
 
         def multiply_rows(first: Vector, height: int) -> None:
+            a_rows = [a + (first + r) * a_row for r in range(height)]
+            if kind.dots:
+                for r, total in enumerate(dotted(a_rows, b, depth)):
+                    out[(first + r) * out_row] = total
+                return
+
             def multiply_vector(column: Vector, count: Vector | None) -> None:
-                a_rows = [a + (first + r) * a_row for r in range(height)]
                 for r, total in enumerate(summed(job, a_rows, b + column, depth, count)):
                     (out + ((first + r) * out_row + column)).store(total, count)
 
