@@ -1,7 +1,7 @@
 """Chooses how a map walks its operands.
 
 Every pattern ends in one loop, over rows whose operands are each contiguous or a single value. An operand
-that is neither is first staged, a few thousand bytes at a time, in a buffer that stays in L1.
+that is neither is staged, a piece at a time, in a buffer about the size of L1. So may the result be.
 """
 
 from collections.abc import Iterable, Sequence
@@ -250,7 +250,7 @@ class Walker:
             if inner.strides[OUT] == 1 and len(self._staged(axes[index])) < len(self._staged(inner)):
                 # One transpose of the result serves for all the sources.
                 reordered[-2:] = inner, axes[index]
-            reason = "an operand is transposed, and is staged in L1 by 8 x 8 register transposes"
+            reason = "an operand is transposed, and is staged by 8 x 8 register transposes"
             rows = _FAR_TRANSPOSED_ROWS if axes[index].size * inner.size > _FAR_ELEMENTS else _TRANSPOSED_ROWS
             return self._by_rows(reordered, "transposed", reason, rows)
         reason = f"rows of {inner.size}, in each of which an operand is contiguous or one value"
