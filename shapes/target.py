@@ -37,6 +37,8 @@ class Target:
     bf16_dot: bool = False
     word_dot: bool = False
     """Whether it multiplies pairs of 16-bit words faster than floats."""
+    matrix_dot: bool = False
+    """Whether it multiplies whole matrices of bytes."""
     costs: Costs = ZEN3
 
     def __str__(self) -> str:
@@ -61,8 +63,10 @@ class Target:
 KIB = 1024
 AVX512 = Target("avx512", Tile(6, 4), 64, 32 * KIB, 1024 * KIB)
 AVX512_BF16 = replace(AVX512, name="avx512-bf16", bf16_dot=True, word_dot=True)
+AVX512_AMX = replace(AVX512, name="avx512-amx", word_dot=True, matrix_dot=True)
+"""These CPUs have the bfloat16 dot product too, but it takes 1.7 times as long as widening to float32."""
 AVX2 = Target("avx2", Tile(6, 1), 32, 32 * KIB, 512 * KIB, word_dot=True)
 NEON = Target("neon", Tile(6, 1), 16, 64 * KIB, 1024 * KIB)
 SSE2 = Target("sse2", Tile(2, 1), 16, 32 * KIB, 256 * KIB)
 ARM_2X2 = replace(NEON, name="arm-2x2", tile=Tile(2, 2))
-ALL_TARGETS = (AVX512, AVX512_BF16, AVX2, NEON, SSE2, ARM_2X2)
+ALL_TARGETS = (AVX512, AVX512_BF16, AVX512_AMX, AVX2, NEON, SSE2, ARM_2X2)

@@ -1,5 +1,7 @@
 """What this machine is, as Numba sees it: NUMBA_CPU_NAME and NUMBA_CPU_FEATURES apply."""
 
+import ctypes
+import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,7 +12,7 @@ import numba
 from numba.core.registry import cpu_target
 
 from numba_kernels.runtime.cores import usable_cores
-from shapes.target import AVX2, AVX512, AVX512_BF16, KIB, NEON, SSE2, Target
+from shapes.target import AVX2, AVX512, AVX512_AMX, AVX512_BF16, KIB, NEON, SSE2, Target
 
 
 class Machine(NamedTuple):
@@ -52,9 +54,20 @@ def _implies(machine: Machine, feature: str) -> bool:
     return "@needy" not in str(module.get_function("caller"))
 
 
+def _may_use_matrices() -> bool:
+    """Linux lends AMX's registers to a process that asks, unless it has too small a signal stack."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    arguments = map(ctypes.c_long, (arch_prctl, request_permission, tile_data))
+    return sys.platform == "linux" and ctypes.CDLL(None).syscall(*arguments) == 0
+
+
 @cache
 def host_machine() -> Machine:
-    return Machine(*cpu_target.target_context.codegen().magic_tuple())
+    machine = Machine(*cpu_target.target_context.codegen().magic_tuple())
+    if machine.has("amx-int8") and not _may_use_matrices():
+        others = (feature for feature in machine.features.split(",") if feature not in ("", "+amx-int8"))
+        return machine._replace(features=",".join([*others, "-amx-int8"]))
+    return machine
 
 
 def cpu_name() -> str:
@@ -78,7 +91,9 @@ def _cache_sizes() -> dict[str, int]:
 @cache
 def host_target() -> Target:
     machine = host_machine()
-    if machine.has("avx512f"):
+    if machine.has("avx512f") and machine.has("amx-tile"):
+        target = replace(AVX512_AMX, matrix_dot=machine.has("amx-int8"))
+    elif machine.has("avx512f"):
         target = AVX512_BF16 if machine.has("avx512bf16") else AVX512
         target = replace(target, word_dot=machine.has("avx512vnni"))
     elif machine.has("avx2"):

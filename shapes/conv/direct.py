@@ -25,6 +25,8 @@ from shapes.target import BLOCK, Target
 from shapes.tile.kind import DOT_COLUMNS, TileKind, dot_tile, lanewise_tile, outer_tile, quad_tile
 
 _MOST_PIXELS = 1024
+_PRODUCT_CYCLES = {"outer": 1.0, "quads": 0.25, "matrices": 0.08}
+"""Relative to a multiply-add of floats."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
         return [("pool.direct", "each lane pools its own channel", kind)]
     if problem.is_in_quads:
         reason = "bytes are multiplied four at a time, into exact 32-bit sums"
-        return [("conv.quads", reason, quad_tile(target, problem.filters))]
+        return [("conv.quads", reason, quad_tile(target, problem.filters, in_matrices=problem.in_matrices))]
     widest = target.tile_for(types.sums).vectors
     if problem.groups > 1:
         if hop in (1, 2, 4, 8) and share in (1, 2, 4, 8) and hop <= share:
@@ -98,7 +100,7 @@ def _passes(problem: Problem, kind: TileKind) -> float:
 def _position_cycles(kind: TileKind, target: Target) -> float:
     """One row of the tile at one position of the depth."""
     lanes = BLOCK * kind.shape.vectors if kind.product == "dot" else kind.columns
-    return lanes / target.products_per_cycle(kind.sums) * {"outer": 1.0, "quads": 0.25}.get(kind.product, 1.3)
+    return lanes / target.products_per_cycle(kind.sums) * _PRODUCT_CYCLES.get(kind.product, 1.3)
 
 
 def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: TileKind) -> Scheme:

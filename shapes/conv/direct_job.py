@@ -131,13 +131,14 @@ def direct_job(
     packs_x = (
         x.blocked and problem.is_pointwise and is_large and problem.groups == 1 and not problem.is_in_quads
     )
+    takes_all_channels = is_dot or problem.in_matrices
     return DirectJob(
         **vars(shared),
         passes=passes,
         group_channels=channels,
         group_filters=problem.group_filters,
         passes_span_groups=not cuts_groups,
-        channel_chunk=channels if is_dot else channel_chunk(problem, target) if bursts else BLOCK,
+        channel_chunk=channels if takes_all_channels else channel_chunk(problem, target) if bursts else BLOCK,
         order=_order(problem, kind),
         in_bursts=in_bursts,
         x_channel=1 if x.blocked else x.strides[1],

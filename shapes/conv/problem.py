@@ -43,6 +43,8 @@ class Problem:
     """The weight is (channels, filters / groups, ...), as `filters_first` takes it."""
     arrange_weight: Callable[[Draft, View], tuple[View]] | None = None
     """Gives the weight the shape that x has been given, before it is packed."""
+    in_matrices: bool = False
+    """Its quads are multiplied a matrix at a time. It then has no border."""
 
     def filters_first(self, draft: Draft, weight: View) -> View:
         if self.arrange_weight:

@@ -22,13 +22,15 @@ from shapes.quantised.formula import Formula, check_bytes, emit_shifted, padded_
 from shapes.target import BLOCK
 from shapes.tile.ending import Ended, ended
 from shapes.tile.epilogue import Epilogue
+from shapes.tile.kind import takes_matrices
 from shapes.view import View
 
 
 def _emit(draft: Draft, problem: Problem, is_small: bool, out: View, end: Ended) -> None:
     problem = replace(problem, out=out)
     scheme = direct.best_scheme(problem.typical(), draft.target)
-    scheme = replace(scheme, kind=replace(scheme.kind, is_small=is_small, ending=end.ending))
+    kind = replace(scheme.kind, is_small=is_small and not problem.in_matrices, ending=end.ending)
+    scheme = replace(scheme, kind=kind)
     direct.emit_direct(draft, replace(problem, epilogue=Epilogue.ending_in(end)), scheme)
 
 
@@ -51,12 +53,13 @@ def _fill(draft: Draft, view: View, x: View, zero: View | None) -> None:
 
 
 def _staged(draft: Draft, problem: Problem, zero: View | None) -> Problem:
-    """With x as unsigned bytes in whole bursts, and padded if its padding is not 0.
+    """With x as unsigned bytes in whole bursts, and padded unless the border path can skip its padding.
 
     Few channels go last, so that a row of a window is one run of bytes: it becomes one tap of more channels.
     """
     x, windows = problem.x, problem.windows
-    is_padded = (zero or x.dtype != "uint8") and problem.interior_pixels != problem.pixels
+    skips_padding = not (zero or x.dtype != "uint8" or problem.in_matrices)
+    is_padded = not skips_padding and problem.interior_pixels != problem.pixels
     joins_taps = problem.channels < BLOCK and windows[-1].dilation == 1 and windows[-1].kernel > 1
     if x.blocked and x.dtype == "uint8" and not (is_padded or joins_taps):
         return problem
@@ -175,6 +178,8 @@ def plan_integer_conv(
     problem, formula = Problem(x, out, windows, "int32", settings.groups, weight), Formula("int32")
     if settings.groups == 1:
         per_filter = weight_zero and weight_zero.with_axis(weight_zero.rank, len(windows))
+        in_matrices = takes_matrices(draft.target, problem.pixels, prod(weight.shape[1:]))
+        problem = replace(problem, in_matrices=in_matrices)
         problem = _in_quads(draft, problem, formula, zero, per_filter)
     else:
         per_filter = weight_zero and weight_zero.with_axis(weight_zero.rank, weight.rank - 1)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 from shapes.broadcast import check_broadcasts_to
 from shapes.elementwise.expression import Expression, X
@@ -15,7 +16,7 @@ from shapes.quantised.formula import Formula, check_bytes, padded_bytes, shift_t
 from shapes.target import BLOCK
 from shapes.tile.ending import Ended
 from shapes.tile.epilogue import Epilogue
-from shapes.tile.kind import quad_tile
+from shapes.tile.kind import MATRIX_DEPTH, quad_tile, takes_matrices
 from shapes.view import View
 
 
@@ -29,13 +30,18 @@ def _packed(draft: Draft, b: View, width: int) -> tuple[View]:
 
 def emit_byte_product(draft: Draft, a: View, b: View, is_small: bool, out: View, end: Ended) -> None:
     """a is unsigned, and its rows are whole bursts. Past b's depth they may hold anything."""
-    kind = replace(quad_tile(draft.target, out.shape[-1]), is_small=is_small, ending=end.ending)
+    rows = out.shape[-2] if prod(b.shape[:-2]) > 1 else prod(out.shape[:-1])
+    in_matrices = takes_matrices(draft.target, rows, b.shape[-2])
+    kind = quad_tile(draft.target, out.shape[-1], in_matrices=in_matrices, is_small=is_small)
+    kind = replace(kind, ending=end.ending)
     (packed,) = draft.pack(b, partial(_packed, width=kind.columns))
     panels = packed.restrided(packed.shape[1:], packed.strides[1:])
     panels = replace(panels, shape=(*panels.shape[:-1], b.shape[-1]))
     right = Right(next_pass=packed.strides[0], stride=kind.columns, prefetches=True)
     reason = "bytes are multiplied four at a time, into exact 32-bit sums"
     scheme = Scheme("matmul.quads", reason, kind, draft.target.l1_bytes * 3 // kind.columns, right)
+    if in_matrices:
+        scheme = replace(scheme, granule=MATRIX_DEPTH)
     emit_tiled(draft, Product(a, panels, out, "int32", Epilogue.ending_in(end)), ProductAxis(), scheme)
 
 

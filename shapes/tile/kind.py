@@ -14,7 +14,9 @@ from shapes.tile.epilogue import EpilogueTypes, TileEpilogue
 DOT_COLUMNS = 4
 LONG_WINDOW = 256
 NIBBLE_BLOCK, NIBBLES_IN_A_WORD, CODE_WORDS = 32, 8, 4
-Product = Literal["outer", "pairs", "quads", "nibbles", "grouped", "scaled", "dot", "max", "sum"]
+MATRIX_ROWS, MATRIX_DEPTH = 16, 64
+_FEWEST_MATRIX_ROWS, _LEAST_MATRIX_DEPTH = 10, 48
+Product = Literal["outer", "pairs", "quads", "matrices", "nibbles", "grouped", "scaled", "dot", "max", "sum"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class TileKind:
     outer    a is one value, b is vectors
     pairs    the same, on pairs of bfloat16
     quads    the same, on four unsigned bytes of a and four signed ones of b. A burst is still 16 elements
+    matrices quads, 16 rows by four bursts at once. The bursts of b must follow each other
     nibbles  the same, on pairs of 16-bit words and of 4-bit codes, in scaled blocks of two bursts
     grouped  `share` lanes at a time have one value of a, the next lanes the value `hop` on; b is a vector
     scaled   a is a vector, b is one value
@@ -52,7 +55,11 @@ class TileKind:
     @property
     def is_dense(self) -> bool:
         """Whether its depth can run in bursts."""
-        return self.product in ("outer", "pairs", "quads", "nibbles")
+        return self.product in ("outer", "pairs", "quads", "matrices", "nibbles")
+
+    @property
+    def takes_quads(self) -> bool:
+        return self.product in ("quads", "matrices")
 
     @property
     def sums(self) -> str:
@@ -86,6 +93,8 @@ class TileKind:
     def rows_cost(self, rows: int, costs: Costs) -> float:
         """What a strip of `rows` costs, in rows of a full tile."""
         tiles = ceil_div(rows, self.shape.rows)
+        if self.product == "matrices":
+            return tiles * MATRIX_ROWS
         return (
             larger(rows, tiles * min(costs.shortest_tile_rows, self.shape.rows))
             + costs.tile_start_rows * tiles
@@ -108,10 +117,16 @@ def float_tile(target: Target, columns: int) -> TileKind:
     )
 
 
-def quad_tile(target: Target, columns: int) -> TileKind:
-    return replace(
-        float_tile(target, columns), product="quads", a="uint8", b="int8", types=EpilogueTypes(*["int32"] * 4)
-    )
+def takes_matrices(target: Target, rows: int, depth: int) -> bool:
+    """A matrix costs the same however little of it is filled."""
+    return target.matrix_dot and rows >= _FEWEST_MATRIX_ROWS and depth >= _LEAST_MATRIX_DEPTH
+
+
+def quad_tile(target: Target, columns: int, *, in_matrices: bool = False, is_small: bool = False) -> TileKind:
+    kind = replace(float_tile(target, columns), a="uint8", b="int8", types=EpilogueTypes(*["int32"] * 4))
+    if in_matrices:
+        return replace(kind, product="matrices", shape=replace(kind.shape, rows=MATRIX_ROWS))
+    return replace(kind, product="quads", is_small=is_small)
 
 
 def lanewise_tile(target: Target, product: Product, a: str, types: EpilogueTypes, taps: int = 0) -> TileKind:

@@ -45,6 +45,7 @@ def test_a_layer_used_under_one_target_opens_under_another(tmp_path):
     [
         ("haswell", "", "avx2"),
         ("znver4", "", "avx512-bf16"),
+        ("sapphirerapids", "", "avx512-amx"),
         ("skylake-avx512", "-avx512f", "avx2"),
         ("generic", "+avx512bw", "avx512"),
         ("nehalem", "", "sse2"),

@@ -84,7 +84,7 @@ def _run_pass(
         channels = min(BLOCK - lane if lane else job.channel_chunk, job.group_channels - done)
         a, b = x + (block * x_block(job) + lane * job.x_channel), weight + _weight_offset(job, done)
         strip.resumes, strip.finishes = done > 0, done + channels == job.group_channels
-        strip.ahead = weight + _weight_offset(job, done + channels)
+        strip.ahead = weight + (job.weight_pass if strip.finishes else _weight_offset(job, done + channels))
         for i in range(regions):
             region, bands = operands.regions[i], operands.bands + i * len(job.slides)
             if region.is_interior:

@@ -1,9 +1,13 @@
 """The tile whose epilogue is an `Ending`: any expression of its sums and of other arrays, compiled in."""
 
+from contextlib import nullcontext
+from functools import partial
+
 from numba_kernels.kernels.elementwise.loop import evaluate, scalars_of
 from numba_kernels.kernels.tile.accumulate import Accumulators
 from numba_kernels.kernels.tile.epilogue import clear_spare_lanes, offsets_in
 from numba_kernels.kernels.tile.few_bits import sums_of_nibbles, sums_of_quads
+from numba_kernels.kernels.tile.matrices import matrix_tiles
 from numba_kernels.kernels.tile.strip import Strip
 from numba_kernels.kernels.tile.sums import Sums
 from numba_kernels.runtime.compiler import Routine
@@ -66,21 +70,26 @@ def build(kind: TileKind) -> Routine:
         kind.product, lambda *given: Accumulators(*given).run()
     )
 
+    def sum_in_vectors(strip: Pointer, first: Vector, height: Vector, done: Pointer, ahead: Variable) -> None:
+        rows, held = strip.rows + first, strip.partial.cast(kind.sums) + first * width
+        for count in cases(height, range(1, tile_rows + 1)):
+            sums = Sums(through_depth(kind, strip, [rows[r] for r in range(count)], ahead), count)
+            with when(strip.resumes):
+                sums.add_spilled(held)
+            sums.spill(pick(strip.finishes.differs(0), done, held))
+
     @codegen
     def run_tiles(strip: Pointer) -> None:
         tiles, finishes = (strip.row_count + tile_rows - 1) // tile_rows, strip.finishes.differs(0)
         least, taller = strip.row_count // tiles, strip.row_count % tiles
         unfinished, ahead = stack(kind.sums, tile_rows * width), Variable(strip.ahead.as_integer())
-        for tile in repeat(tiles):
-            first, height = tile * least + at_most(tile, taller), where(tile < taller, least + 1, least)
-            rows, partial = strip.rows + first, strip.partial.cast(kind.sums) + first * width
-            for count in cases(height, range(1, tile_rows + 1)):
-                sums = Sums(through_depth(kind, strip, [rows[r] for r in range(count)], ahead), count)
-                with when(strip.resumes):
-                    sums.add_spilled(partial)
-                sums.spill(pick(finishes, unfinished, partial))
-            with when(finishes):
-                _finish(strip, ending, rows, height, unfinished, width)
+        in_vectors = nullcontext(partial(sum_in_vectors, strip))
+        with matrix_tiles(kind, strip) if kind.product == "matrices" else in_vectors as sum_up:
+            for tile in repeat(tiles):
+                first, height = tile * least + at_most(tile, taller), where(tile < taller, least + 1, least)
+                sum_up(first, height, unfinished, ahead)
+                with when(finishes):
+                    _finish(strip, ending, strip.rows + first, height, unfinished, width)
         strip.ahead = pointer_at(ahead.value)
         with when(finishes):
             clear_spare_lanes(strip, ending.stored, strip.row_count, offsets_in(strip.rows))
