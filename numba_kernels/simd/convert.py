@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from numba_kernels.simd.emit import builder, machine
+from numba_kernels.simd.emit import I32, builder, call, machine
 from numba_kernels.simd.vector import Vector, ir_type, where
 from shapes.dtypes import FLOATS, HALVES, ITEM_BYTES, SIGNED
 
@@ -57,6 +57,11 @@ def _narrow(value: Vector, dtype: str) -> Vector:
 def _truncated(value: Vector, dtype: str) -> Vector:
     """As x86 does it, which is what NumPy gives there. LLVM leaves a value that does not fit undefined."""
     signed = "int64" if dtype in ("int64", "uint32", "uint64") else "int32"
+    if (value.dtype, signed, value.lanes) == ("float32", "int32", 16) and machine().has("avx512f"):
+        whole, every_lane, usual_exceptions = ir_type(signed, 16), ir.IntType(16)(-1), I32(4)
+        arguments = [value.ir, whole(None), every_lane, usual_exceptions]
+        truncated = call("llvm.x86.avx512.mask.cvttps2dq.512", whole, arguments)
+        return convert(Vector(truncated, signed, 16), dtype)
     limit = 2.0 ** (8 * ITEM_BYTES[signed] - 1)
     if dtype == "uint64":
         value = where(value >= limit, where(value < 2 * limit, value - 2 * limit, 0.0), value)
