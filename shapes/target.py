@@ -34,6 +34,8 @@ class Target:
     l2_bytes: int
     cores: int = 2
     """Those that the process may use, never the threads in use. They decide only how fine the tasks are."""
+    l2_share: float = 1
+    """How much of a host's L2 counts as `l2_bytes`."""
     bf16_dot: bool = False
     word_dot: bool = False
     """Whether it multiplies pairs of 16-bit words faster than floats."""
@@ -63,8 +65,9 @@ class Target:
 KIB = 1024
 AVX512 = Target("avx512", Tile(6, 4), 64, 32 * KIB, 1024 * KIB)
 AVX512_BF16 = replace(AVX512, name="avx512-bf16", bf16_dot=True, word_dot=True)
-AVX512_AMX = replace(AVX512, name="avx512-amx", word_dot=True, matrix_dot=True)
-"""These CPUs have the bfloat16 dot product too, but it takes 1.7 times as long as widening to float32."""
+AVX512_AMX = replace(AVX512, name="avx512-amx", l2_share=0.5, word_dot=True, matrix_dot=True)
+"""On Emerald Rapids, blocks for all 2 MiB of L2 cost ResNet-50 5%, and the bfloat16 dot product takes
+1.7 times as long as widening to float32."""
 AVX2 = Target("avx2", Tile(6, 1), 32, 32 * KIB, 512 * KIB, word_dot=True)
 NEON = Target("neon", Tile(6, 1), 16, 64 * KIB, 1024 * KIB)
 SSE2 = Target("sse2", Tile(2, 1), 16, 32 * KIB, 256 * KIB)

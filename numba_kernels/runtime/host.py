@@ -101,5 +101,6 @@ def host_target() -> Target:
     else:
         target = NEON if machine.is_arm else SSE2
     sizes = _cache_sizes()
-    l1_bytes, l2_bytes = sizes.get("l1_bytes", target.l1_bytes), sizes.get("l2_bytes", target.l2_bytes)
+    l1_bytes = sizes.get("l1_bytes", target.l1_bytes)
+    l2_bytes = int(sizes.get("l2_bytes", 0) * target.l2_share) or target.l2_bytes
     return replace(target, cores=usable_cores(), l1_bytes=l1_bytes, l2_bytes=l2_bytes)
