@@ -19,11 +19,13 @@ from shapes.integers import round_up
 from shapes.layout.reorder import emit_from_blocked, plain
 from shapes.plan import Draft
 from shapes.quantised.formula import Formula, check_bytes, emit_shifted, padded_bytes, shift_to, totals_of
-from shapes.target import BLOCK
+from shapes.target import BLOCK, Target
 from shapes.tile.ending import Ended, ended
 from shapes.tile.epilogue import Epilogue
 from shapes.tile.kind import takes_matrices
 from shapes.view import View
+
+_MOST_PADDING = 2
 
 
 def _emit(draft: Draft, problem: Problem, is_small: bool, out: View, end: Ended) -> None:
@@ -32,6 +34,13 @@ def _emit(draft: Draft, problem: Problem, is_small: bool, out: View, end: Ended)
     kind = replace(scheme.kind, is_small=is_small and not problem.in_matrices, ending=end.ending)
     scheme = replace(scheme, kind=kind)
     direct.emit_direct(draft, replace(problem, epilogue=Epilogue.ending_in(end)), scheme)
+
+
+def _repays_matrices(problem: Problem, target: Target) -> bool:
+    """They need a padded copy, which must not be mostly padding."""
+    return takes_matrices(target, problem.pixels, problem.channels * problem.taps) and all(
+        window.before + window.after <= _MOST_PADDING * window.size for window in problem.windows
+    )
 
 
 def _centred(draft: Draft, view: View, zero: View | None, *, blocked: bool = False) -> View:
@@ -178,8 +187,7 @@ def plan_integer_conv(
     problem, formula = Problem(x, out, windows, "int32", settings.groups, weight), Formula("int32")
     if settings.groups == 1:
         per_filter = weight_zero and weight_zero.with_axis(weight_zero.rank, len(windows))
-        in_matrices = takes_matrices(draft.target, problem.pixels, prod(weight.shape[1:]))
-        problem = replace(problem, in_matrices=in_matrices)
+        problem = replace(problem, in_matrices=_repays_matrices(problem, draft.target))
         problem = _in_quads(draft, problem, formula, zero, per_filter)
     else:
         per_filter = weight_zero and weight_zero.with_axis(weight_zero.rank, weight.rank - 1)

@@ -17,6 +17,7 @@ from shapes.elementwise.expression import X
 from shapes.target import AVX512_AMX
 from shapes.tile.ending import Ending
 from shapes.tile.kind import quad_tile
+from tests.onnx.models import load, node, port
 from tests.quantised.test_files import check_random_convolutions
 from tests.quantised.test_instructions import on_x86
 from tests.quantised.test_products import BYTES, exact, random_bytes
@@ -64,6 +65,18 @@ def test_products_of_any_rows_depth_and_columns(target, seeds):
 def test_convolutions(target, seeds):
     with using(target):
         check_random_convolutions(seeds)
+
+
+def test_padding_far_larger_than_the_image_is_not_copied():
+    rng = np.random.default_rng(0)
+    x, weight = random_bytes(rng, np.uint8, 1, 64, 8, 8), random_bytes(rng, np.int8, 16, 64, 3, 3)
+    nodes = [
+        node("MaxPool", "x", "blocked", kernel_shape=[1, 1]),
+        node("ConvInteger", "blocked,w", dilations=[10**6] * 2, pads=[10**6] * 4),
+    ]
+    with using(AVX512_AMX):
+        result = load(nodes, [port("x", x.shape, np.uint8)], w=weight)(x)
+    assert (result == np.einsum("nchw,fc->nfhw", x.astype(np.int64), weight[:, :, 1, 1])).all()
 
 
 def test_the_extremes_at_the_greatest_depth():
