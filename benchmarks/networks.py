@@ -17,7 +17,7 @@ from benchmarks.process import Process, on_threads
 from benchmarks.runtimes import Feed, Forms
 from benchmarks.timing import sample, settled
 
-TOKENS = 128
+TOKENS, TOLERANCE = 128, 2e-4
 Loaders = dict[str, Callable[[Path, Feed, int], Forms]]
 PEERS: Loaders = {"onnxruntime": runtimes.onnxruntime_model, "openvino": runtimes.openvino_model}
 
@@ -43,7 +43,9 @@ def main() -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.networks", description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, help="ONNX files; NAME.npz beside one has its inputs")
-    parser.add_argument("--tolerance", type=float, default=2e-4, help="of the largest result (default: 2e-4)")
+    parser.add_argument(
+        "--tolerance", type=float, default=TOLERANCE, help="of the largest result (default: 2e-4)"
+    )
     parser.add_argument("--attention", action="store_true", help="a compiled Swin block, against PyTorch")
     parser.add_argument("--resnet", type=Path, help="the notebook's ResNet-50; the peers run this export")
     parser.add_argument("--threads", type=int, default=2)
