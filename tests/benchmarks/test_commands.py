@@ -1,4 +1,4 @@
-"""The commands that the docs name. Most take minutes, so nothing else here would notice one that cannot start."""
+"""The commands that the docs name. They take minutes, so no other test runs them all."""
 
 import importlib
 import re
