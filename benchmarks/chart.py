@@ -41,7 +41,7 @@ def figures(text: str) -> Iterator[tuple[str, str, float, float | None]]:
 def _draw(axes: Any, title: str, rows: list[Any]) -> None:
     for place, (_, _, speed, worst) in enumerate(rows):
         axes.barh(place, speed - 1, 0.7, left=1, color=FASTER if speed >= 1 else SLOWER)
-        axes.annotate(f" {speed:.2f}x", (max(speed, 1), place), va="center", size=8)
+        axes.annotate(f" {speed:.{2 if speed < 10 else 0}f}x", (max(speed, 1), place), va="center", size=8)
         if worst:
             axes.plot(worst, place, "o", color="black", markersize=4, markeredgecolor="white")
     axes.axvline(1, color="black", linewidth=0.8)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -162,11 +163,12 @@ class Operator:
                 return remember(steps, signature, self._plan_alone(operands, out, options))
             found = family.add(template).filled(numbers)
         assert family and found
+        prepared = Prepared(*found)
         if found[1].is_exact:
-            return remember(steps, signature, Prepared(*found))
-        if family.keeps_coming(numbers):
+            return remember(steps, signature, prepared)
+        if family.keeps_coming(numbers, prod(prepared.shape)):
             return remember(steps, signature, self._plan_alone(operands, out, options))
-        return Prepared(*found)
+        return prepared
 
     def _plan_alone(self, operands: tuple[Any, ...], out: Any, options: Options) -> Prepared:
         inputs = [intake.view_of(self.name, operand) for operand in operands]

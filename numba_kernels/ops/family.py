@@ -16,7 +16,7 @@ from shapes.symbolic.scope import Scope
 from shapes.view import View
 
 MOST_TEMPLATES = 128
-_USES_TO_REPLAN, _MOST_COUNTED = 32, 512
+_USES_TO_REPLAN, _ELEMENTS_A_USE, _MOST_COUNTED = 32, 2**15, 512
 
 
 class Form(NamedTuple):
@@ -39,13 +39,16 @@ class Family:
         self.misses = 0
         self._uses: dict[Hashable, int] = {}
 
-    def keeps_coming(self, numbers: Hashable) -> bool:
-        """Counts a use of an inexact template. A shape that is used often deserves a plan of its own."""
+    def keeps_coming(self, numbers: Hashable, elements: int) -> bool:
+        """Counts a use of an inexact template. A shape that is used often deserves a plan of its own.
+
+        A large result repays the planning sooner, but a shape that comes only once never does.
+        """
         uses = self._uses
         count = uses[numbers] = uses.get(numbers, 0) + 1
         if len(uses) > _MOST_COUNTED:
             self._uses = {}
-        return count >= _USES_TO_REPLAN
+        return count > 1 and count * max(elements // _ELEMENTS_A_USE, 1) >= _USES_TO_REPLAN
 
     def note(self, numbers: Sequence[Any]) -> None:
         """Of a call that no template served. What has never changed is left out of the next template."""

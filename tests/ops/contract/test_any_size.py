@@ -129,6 +129,22 @@ def test_new_sizes_seldom_run_a_planner(call, monkeypatch):
     assert 0 < len(plans) < 25
 
 
+@pytest.mark.parametrize(("rows", "call_that_plans"), [(50, 32), (4000, 2)])
+def test_a_shape_that_keeps_coming_gets_its_own_plan(rows, call_that_plans, monkeypatch):
+    plans, alone = [], dispatch.prepared_alone
+    monkeypatch.setattr(dispatch, "prepared_alone", lambda *given: plans.append(given) or alone(*given))
+    with using(current_target()):
+        for more in range(4):
+            x, y = data.ones(rows + more, 1, 4), data.ones(rows + more, 71 + more, 1)
+            plans.clear()
+            nk.add(x, y)
+        counts = [len(plans)]
+        for _ in range(40):
+            assert (nk.add(x, y) == 2).all()
+            counts.append(len(plans))
+    assert (counts.index(1) + 1, counts[-1]) == (call_that_plans, 1)
+
+
 def test_an_error_names_the_present_sizes():
     for rows in range(2, 9):
         nk.matmul(data.ones(rows, rows + 1), data.ones(rows + 1, 3))
