@@ -41,6 +41,8 @@ class Target:
     """Whether it multiplies pairs of 16-bit words faster than floats."""
     matrix_dot: bool = False
     """Whether it multiplies whole matrices of bytes."""
+    prefetches_streams: bool = True
+    """Whether prefetching rows that are read in order gains. On Zen 3 they take up to 1.5 times as long."""
     costs: Costs = ZEN3
 
     def __str__(self) -> str:
@@ -68,7 +70,7 @@ AVX512_BF16 = replace(AVX512, name="avx512-bf16", bf16_dot=True, word_dot=True)
 AVX512_AMX = replace(AVX512, name="avx512-amx", l2_share=0.5, word_dot=True, matrix_dot=True)
 """On Emerald Rapids, blocks for all 2 MiB of L2 cost ResNet-50 5%, and the bfloat16 dot product takes
 1.7 times as long as widening to float32."""
-AVX2 = Target("avx2", Tile(6, 1), 32, 32 * KIB, 512 * KIB, word_dot=True)
+AVX2 = Target("avx2", Tile(6, 1), 32, 32 * KIB, 512 * KIB, word_dot=True, prefetches_streams=False)
 NEON = Target("neon", Tile(6, 1), 16, 64 * KIB, 1024 * KIB)
 SSE2 = Target("sse2", Tile(2, 1), 16, 32 * KIB, 256 * KIB)
 ARM_2X2 = replace(NEON, name="arm-2x2", tile=Tile(2, 2))

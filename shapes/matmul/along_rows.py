@@ -22,6 +22,7 @@ class AlongRowsKind:
     a: str
     b: str
     sums: str
+    prefetches: bool
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,9 @@ def emit_along_rows(draft: Draft, product: Product, sums: ProductAxis) -> None:
     columns = Split(nest.columns.size, even_chunk(nest.columns.size, most, BLOCK))
     job = AlongRowsJob((*outer, nest.columns.chunked(columns.chunk)), depth, columns, nest.rows, nest.depth)
     a, b = product.a, product.b
+    kind = AlongRowsKind(fixed(nest.rows.size), a.dtype, b.dtype, product.sums, target.prefetches_streams)
     draft.run(
-        spec("matmul.along_rows", AlongRowsKind(fixed(nest.rows.size), a.dtype, b.dtype, product.sums)),
+        spec("matmul.along_rows", kind),
         job,
         TinyOperands(a, b, product.out),
         tasks=turns(job.tasks),

@@ -31,8 +31,9 @@ def build(kind: AlongRowsKind) -> Routine:
 
         def add_vector(column: Vector, lanes: Vector | None) -> None:
             values = [convert((row + column).load(BLOCK, lanes), kind.sums) for row in b_rows]
-            for row in b_rows:
-                (row + column + ahead).prefetch(level=2)
+            if kind.prefetches:
+                for row in b_rows:
+                    (row + column + ahead).prefetch(level=2)
             for row, own in zip(out_rows, factors, strict=True):
                 total = values[0] * own[0]
                 for value, factor in zip(values[1:], own[1:], strict=True):
