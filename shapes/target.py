@@ -39,6 +39,8 @@ class Target:
     bf16_dot: bool = False
     word_dot: bool = False
     """Whether it multiplies pairs of 16-bit words faster than floats."""
+    widens_bytes: bool = False
+    """Whether it must widen bytes to words to multiply them exactly, as x86 must without VNNI."""
     matrix_dot: bool = False
     """Whether it multiplies whole matrices of bytes."""
     prefetches_streams: bool = True
@@ -65,13 +67,16 @@ class Target:
 
 
 KIB = 1024
-AVX512 = Target("avx512", Tile(6, 4), 64, 32 * KIB, 1024 * KIB)
-AVX512_BF16 = replace(AVX512, name="avx512-bf16", bf16_dot=True, word_dot=True)
-AVX512_AMX = replace(AVX512, name="avx512-amx", l2_share=0.5, word_dot=True, matrix_dot=True)
+AVX512 = Target("avx512", Tile(6, 4), 64, 32 * KIB, 1024 * KIB, widens_bytes=True)
+_AVX512_VNNI = replace(AVX512, word_dot=True, widens_bytes=False)
+AVX512_BF16 = replace(_AVX512_VNNI, name="avx512-bf16", bf16_dot=True)
+AVX512_AMX = replace(_AVX512_VNNI, name="avx512-amx", l2_share=0.5, matrix_dot=True)
 """On Emerald Rapids, blocks for all 2 MiB of L2 cost ResNet-50 5%, and the bfloat16 dot product takes
 1.7 times as long as widening to float32."""
-AVX2 = Target("avx2", Tile(6, 1), 32, 32 * KIB, 512 * KIB, word_dot=True, prefetches_streams=False)
+AVX2 = Target(
+    "avx2", Tile(6, 1), 32, 32 * KIB, 512 * KIB, word_dot=True, widens_bytes=True, prefetches_streams=False
+)
 NEON = Target("neon", Tile(6, 1), 16, 64 * KIB, 1024 * KIB)
-SSE2 = Target("sse2", Tile(2, 1), 16, 32 * KIB, 256 * KIB)
+SSE2 = Target("sse2", Tile(2, 1), 16, 32 * KIB, 256 * KIB, widens_bytes=True)
 ARM_2X2 = replace(NEON, name="arm-2x2", tile=Tile(2, 2))
 ALL_TARGETS = (AVX512, AVX512_BF16, AVX512_AMX, AVX2, NEON, SSE2, ARM_2X2)

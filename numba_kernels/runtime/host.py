@@ -100,6 +100,8 @@ def host_target() -> Target:
         target = AVX2
     else:
         target = NEON if machine.is_arm else SSE2
+    if machine.has("avx512vnni") or machine.has("avxvnni"):
+        target = replace(target, widens_bytes=False)
     sizes = _cache_sizes()
     l1_bytes = sizes.get("l1_bytes", target.l1_bytes)
     l2_bytes = int(sizes.get("l2_bytes", 0) * target.l2_share) or target.l2_bytes

@@ -101,6 +101,13 @@ def quad_terms(*, is_small: bool) -> list[Term]:
     return [_by_register(term, _x86_lanes()) for term in terms]
 
 
+def widened_pairs(signed_bytes: Vector) -> Vector:
+    """As words, two to a lane."""
+    lanes = signed_bytes.lanes // 2
+    words = builder().sext(signed_bytes.ir, ir_type("int16", 2 * lanes))
+    return Vector(builder().bitcast(words, ir_type("int32", lanes)), "int32", lanes)
+
+
 def add_word_pairs(a: Vector, b: Vector, sums: Vector) -> Vector:
     """Both are signed."""
     if not machine().triple.startswith("x86_64"):

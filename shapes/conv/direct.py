@@ -22,10 +22,10 @@ from shapes.operands import WorkerScratch
 from shapes.plan import Draft, spec
 from shapes.sharing import BLOCKING_CORES, task_count
 from shapes.target import BLOCK, Target
-from shapes.tile.kind import DOT_COLUMNS, TileKind, dot_tile, lanewise_tile, outer_tile, quad_tile
+from shapes.tile.kind import DOT_COLUMNS, TileKind, byte_tile, dot_tile, lanewise_tile, outer_tile
 
 _MOST_PIXELS = 1024
-_PRODUCT_CYCLES = {"outer": 1.0, "quads": 0.25, "matrices": 0.08}
+_PRODUCT_CYCLES = {"outer": 1.0, "quads": 0.25, "words": 0.5, "matrices": 0.08}
 """Relative to a multiply-add of floats."""
 
 
@@ -47,8 +47,8 @@ def _kinds(problem: Problem, target: Target) -> list[tuple[str, str, TileKind]]:
         kind = lanewise_tile(target, problem.pooling, source, types, problem.taps)
         return [("pool.direct", "each lane pools its own channel", kind)]
     if problem.is_in_quads:
-        reason = "bytes are multiplied four at a time, into exact 32-bit sums"
-        return [("conv.quads", reason, quad_tile(target, problem.filters, in_matrices=problem.in_matrices))]
+        kind = byte_tile(target, problem.filters, problem.x.dtype, in_matrices=problem.in_matrices)
+        return [("conv.quads", "bytes are multiplied into exact 32-bit sums", kind)]
     widest = target.tile_for(types.sums).vectors
     if problem.groups > 1:
         if hop in (1, 2, 4, 8) and share in (1, 2, 4, 8) and hop <= share:
@@ -125,7 +125,8 @@ def _scheme(problem: Problem, target: Target, kernel: str, reason: str, kind: Ti
     # Every pass of a group reads the box's input again, so that must stay in L2, which another
     # thread on the core may share.
     strides = prod(min(window.stride, window.kernel) for window in problem.windows)
-    pixel_bytes = round_up(problem.group_channels or 1, BLOCK) * item_bytes * strides
+    x_bytes = problem.x.item_bytes if problem.is_in_quads else item_bytes
+    pixel_bytes = round_up(problem.group_channels or 1, BLOCK) * x_bytes * strides
     most_pixels = min(max(target.l2_bytes // 4 // pixel_bytes, target.l2_bytes // 8192, 1), _MOST_PIXELS)
     most_pixels = min(most_pixels * problem.spacing, _MOST_PIXELS * min(problem.spacing, 2))
     boxes, total = best_boxes(

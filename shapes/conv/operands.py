@@ -81,11 +81,15 @@ def _pack_in_bursts(draft: Draft, weight: View, kind: TileKind) -> View:
         (channels // lanes, *kernel, lanes, filters), (lanes * stride, *tap_strides, stride, filter_stride)
     )
     if kind.product != "matrices":
-        return pack_panels(draft, blocks, kind.columns, kind.b, quads=kind.takes_quads)
+        return pack_panels(draft, blocks, kind.columns, kind.b, group=kind.byte_group)
     # These lie in the order in which the tile meets them, with the taps outside the blocks.
     axes = len(kernel)
     packed = pack_panels(
-        draft, blocks.permuted((*range(1, axes + 1), 0, axes + 1, axes + 2)), kind.columns, kind.b, quads=True
+        draft,
+        blocks.permuted((*range(1, axes + 1), 0, axes + 1, axes + 2)),
+        kind.columns,
+        kind.b,
+        group=kind.byte_group,
     )
     return packed.permuted((0, axes + 1, *range(1, axes + 1), axes + 2, axes + 3))
 

@@ -58,7 +58,7 @@ class Problem:
 
     @property
     def is_in_quads(self) -> bool:
-        """Then x is unsigned bytes, in whole bursts."""
+        """Then x is unsigned bytes, perhaps widened to words, in whole bursts."""
         return self.sums == "int32" and self.groups == 1 and self.weight is not None
 
     @property

@@ -7,8 +7,6 @@ from shapes.plan import Spec, spec
 
 PAIRS = spec("layout.pairs")
 """Copies bfloat16, and joins rows 2k and 2k + 1 into row k of pairs."""
-QUADS = spec("layout.quads")
-"""The same for each four rows of bytes."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,11 @@ class MatrixCopy:
     destination_column: int = 1
     row_unit: int = 1
     """Each row of the destination is filled with zeros to a multiple of this many columns."""
+
+
+def interleaver(group: int) -> Spec:
+    """The code that copies bytes, and joins each `group` of rows into one."""
+    return spec("layout.interleave", group)
 
 
 def copier(source: str, destination: str) -> Spec:

@@ -7,7 +7,7 @@ from shapes import options
 from shapes.axes import CopyAxis, Split, merged, turns
 from shapes.errors import ShapeError
 from shapes.integers import ceil_div, even_chunk
-from shapes.layout.matrix import PAIRS, QUADS, MatrixCopy, copier
+from shapes.layout.matrix import PAIRS, MatrixCopy, copier, interleaver
 from shapes.operands import CopyOperands
 from shapes.plan import Draft, Spec, spec
 from shapes.target import BLOCK
@@ -108,9 +108,9 @@ def channels_first(view: View, layout: str) -> View:
 
 
 def pack_panels(
-    draft: Draft, matrices: View, width: int, dtype: str, *, pairs: bool = False, quads: bool = False
+    draft: Draft, matrices: View, width: int, dtype: str, *, pairs: bool = False, group: int = 0
 ) -> View:
-    """(..., rows, columns) as (panels, ..., rows, width). `pairs` and `quads` interleave the rows."""
+    """(..., rows, columns) as (panels, ..., rows, width). `pairs`, or a `group` of bytes, interleave rows."""
     *leading, rows, columns = matrices.shape
     packed = View.dense((ceil_div(columns, width), *leading, rows + rows % 2 * pairs, width), dtype)
     # One more row ends it, since the tile of a narrow group may start in mid-row.
@@ -118,17 +118,17 @@ def pack_panels(
     *axes, across = CopyAxis.over(matrices.shape, x=matrices)
     axes = [replace(axis, out=stride) for axis, stride in zip(axes, packed.strides[1:-1], strict=True)]
     code, source, destination = (
-        PAIRS if pairs else QUADS if quads else copier(matrices.dtype, dtype),
+        PAIRS if pairs else interleaver(group) if group else copier(matrices.dtype, dtype),
         matrices,
         packed,
     )
     for i, axis in enumerate(axes):
-        if not (pairs or quads) and axis.size > 1 and axis.x < 0:
+        if not (pairs or group) and axis.size > 1 and axis.x < 0:
             # A flipped kernel is read forwards, and written backwards.
             axes[i] = CopyAxis(axis.size, -axis.x, -axis.out)
             source = source.restrided(source.shape, source.strides, (axis.size - 1) * axis.x)
             destination = destination.restrided(packed.shape, packed.strides, (axis.size - 1) * axis.out)
-    if len(axes) > 1 and not (pairs or quads) and across.x != 1:
+    if len(axes) > 1 and not (pairs or group) and across.x != 1:
         # Only rows that are adjacent in the source can be transposed a square at a time.
         axes = sorted(merged(axes), key=lambda axis: axis.x == 1 and axis.size >= _SQUARE)
     _run(draft, _panels_job(code, axes, replace(across, out=packed.strides[0]), width), source, destination)

@@ -95,7 +95,7 @@ def _packs_a(a: View, nest: Nest, kind: TileKind) -> bool:
 def _splits(a: View, nest: Nest, kind: TileKind, target: Target, depth: Depth) -> tuple[Split, ...]:
     """Chunks of stack, rows and columns that fit L2, and keep the busiest core least busy."""
     columns, sum_bytes = nest.columns.size, dtypes.ITEM_BYTES[kind.sums]
-    a_bytes = 1 if kind.takes_quads else sum_bytes
+    a_bytes = dtypes.ITEM_BYTES[kind.a] if kind.byte_group else sum_bytes
     most_rows = clamped(target.l2_bytes * 3 // 8 // (depth.chunk * a_bytes), kind.shape.rows, _MOST_ROWS)
     most_columns = columns
     if nest.total_depth > depth.chunk:

@@ -9,6 +9,7 @@ from shapes.broadcast import check_broadcasts_to
 from shapes.conv import direct
 from shapes.conv.direct_job import DirectOperands
 from shapes.conv.geometry import Window
+from shapes.conv.operands import as_blocked
 from shapes.conv.problem import Form, Problem, result_shape
 from shapes.conv.rules import check_channels, read_settings
 from shapes.elementwise.expression import Expression, Scalar, X, Y
@@ -22,7 +23,7 @@ from shapes.quantised.formula import Formula, check_bytes, emit_shifted, padded_
 from shapes.target import BLOCK, Target
 from shapes.tile.ending import Ended, ended
 from shapes.tile.epilogue import Epilogue
-from shapes.tile.kind import takes_matrices
+from shapes.tile.kind import takes_matrices, unsigned_type
 from shapes.view import View
 
 _MOST_PADDING = 2
@@ -31,7 +32,7 @@ _MOST_PADDING = 2
 def _emit(draft: Draft, problem: Problem, is_small: bool, out: View, end: Ended) -> None:
     problem = replace(problem, out=out)
     scheme = direct.best_scheme(problem.typical(), draft.target)
-    kind = replace(scheme.kind, is_small=is_small and not problem.in_matrices, ending=end.ending)
+    kind = replace(scheme.kind, is_small=is_small and scheme.kind.product == "quads", ending=end.ending)
     scheme = replace(scheme, kind=kind)
     direct.emit_direct(draft, replace(problem, epilogue=Epilogue.ending_in(end)), scheme)
 
@@ -61,8 +62,8 @@ def _fill(draft: Draft, view: View, x: View, zero: View | None) -> None:
     )
 
 
-def _staged(draft: Draft, problem: Problem, zero: View | None) -> Problem:
-    """With x as unsigned bytes in whole bursts, and padded unless the border path can skip its padding.
+def _staged(draft: Draft, problem: Problem, zero: View | None, dtype: str) -> Problem:
+    """With x in whole bursts of `dtype`, and padded unless the border path can skip its padding.
 
     Few channels go last, so that a row of a window is one run of bytes: it becomes one tap of more channels.
     """
@@ -71,20 +72,20 @@ def _staged(draft: Draft, problem: Problem, zero: View | None) -> Problem:
     is_padded = not skips_padding and problem.interior_pixels != problem.pixels
     joins_taps = problem.channels < BLOCK and windows[-1].dilation == 1 and windows[-1].kernel > 1
     if x.blocked and x.dtype == "uint8" and not (is_padded or joins_taps):
-        return problem
+        return replace(problem, x=as_blocked(draft, x, dtype))
     sizes = tuple(own.size + own.before + own.after for own in windows)
     shape = *x.shape[:2], *sizes
     if x.blocked and not joins_taps:
-        whole = stage = draft.temporary(shape, "uint8", blocked=True)
+        whole = stage = draft.temporary(shape, dtype, blocked=True)
     else:
         last = View.dense((x.shape[0], *sizes, x.shape[1]))
         # A burst may read past the last pixel's channels.
-        whole = draft.temporary((last.size + BLOCK,), "uint8")
+        whole = draft.temporary((last.size + BLOCK,), dtype)
         stage = whole.restrided(last.shape, last.strides).permuted((0, x.rank - 1, *range(1, x.rank - 1)))
     if sizes != x.shape[2:]:
         _fill(draft, whole.storage(), x, zero)
     skip = sum(own.before * stride for own, stride in zip(windows, stage.strides[2:], strict=True))
-    inside = replace(stage, shape=x.shape, offset_bytes=stage.offset_bytes + skip)
+    inside = replace(stage, shape=x.shape, offset_bytes=stage.offset_bytes + skip * stage.item_bytes)
     if x.blocked and x.dtype == "uint8" and joins_taps:
         emit_from_blocked(draft, x, inside)
     else:
@@ -114,9 +115,9 @@ def _signed(draft: Draft, weight: View, joins_taps: bool) -> tuple[View]:
 
 
 def _in_quads(
-    draft: Draft, problem: Problem, formula: Formula, zero: View | None, weight_zero: View | None
+    draft: Draft, problem: Problem, formula: Formula, zero: View | None, weight_zero: View | None, dtype: str
 ) -> Problem:
-    x, weight, staged = problem.x, problem.weight, _staged(draft, problem, zero)
+    x, weight, staged = problem.x, problem.weight, _staged(draft, problem, zero, dtype)
     assert weight
     channels, depth, alone = staged.channels, prod(weight.shape[1:]), (1,) * (x.rank - 2)
     staged = replace(
@@ -188,7 +189,8 @@ def plan_integer_conv(
     if settings.groups == 1:
         per_filter = weight_zero and weight_zero.with_axis(weight_zero.rank, len(windows))
         problem = replace(problem, in_matrices=_repays_matrices(problem, draft.target))
-        problem = _in_quads(draft, problem, formula, zero, per_filter)
+        taken = unsigned_type(draft.target, is_small=is_small)
+        problem = _in_quads(draft, problem, formula, zero, per_filter, taken)
     else:
         per_filter = weight_zero and weight_zero.with_axis(weight_zero.rank, weight.rank - 1)
         problem = replace(

@@ -90,7 +90,7 @@ def shift_to(view: View, dtype: str) -> int:
 
 
 def emit_shifted(draft: Draft, view: View, destination: View) -> None:
-    if view.dtype == destination.dtype:
+    if not shift_to(view, destination.dtype):
         emit_copy(draft, view, destination)
     else:
         emit_map(draft, Call("bitwise_xor", (X, Scalar(128)), "uint8"), [view], destination)

@@ -16,29 +16,30 @@ from shapes.quantised.formula import Formula, check_bytes, padded_bytes, shift_t
 from shapes.target import BLOCK
 from shapes.tile.ending import Ended
 from shapes.tile.epilogue import Epilogue
-from shapes.tile.kind import MATRIX_DEPTH, quad_tile, takes_matrices
+from shapes.tile.kind import MATRIX_DEPTH, TileKind, byte_tile, takes_matrices, unsigned_type
 from shapes.view import View
 
 
-def _packed(draft: Draft, b: View, width: int) -> tuple[View]:
+def _packed(draft: Draft, b: View, kind: TileKind) -> tuple[View]:
     depth = b.shape[-2]
     whole = (
         b if b.dtype == "int8" and not depth % BLOCK else padded_bytes(draft, b, "int8", b.rank - 2, BLOCK)
     )
-    return (pack_panels(draft, whole, width, "int8", quads=True),)
+    return (pack_panels(draft, whole, kind.columns, "int8", group=kind.byte_group),)
 
 
 def emit_byte_product(draft: Draft, a: View, b: View, is_small: bool, out: View, end: Ended) -> None:
     """a is unsigned, and its rows are whole bursts. Past b's depth they may hold anything."""
     rows = out.shape[-2] if prod(b.shape[:-2]) > 1 else prod(out.shape[:-1])
     in_matrices = takes_matrices(draft.target, rows, b.shape[-2])
-    kind = quad_tile(draft.target, out.shape[-1], in_matrices=in_matrices, is_small=is_small)
+    taken = unsigned_type(draft.target, is_small=is_small)
+    kind = byte_tile(draft.target, out.shape[-1], taken, in_matrices=in_matrices, is_small=is_small)
     kind = replace(kind, ending=end.ending)
-    (packed,) = draft.pack(b, partial(_packed, width=kind.columns))
+    (packed,) = draft.pack(b, partial(_packed, kind=kind))
     panels = packed.restrided(packed.shape[1:], packed.strides[1:])
     panels = replace(panels, shape=(*panels.shape[:-1], b.shape[-1]))
     right = Right(next_pass=packed.strides[0], stride=kind.columns, prefetches=True)
-    reason = "bytes are multiplied four at a time, into exact 32-bit sums"
+    reason = "bytes are multiplied into exact 32-bit sums"
     scheme = Scheme("matmul.quads", reason, kind, draft.target.l1_bytes * 3 // kind.columns, right)
     if in_matrices:
         scheme = replace(scheme, granule=MATRIX_DEPTH)

@@ -16,7 +16,9 @@ LONG_WINDOW = 256
 NIBBLE_BLOCK, NIBBLES_IN_A_WORD, CODE_WORDS = 32, 8, 4
 MATRIX_ROWS, MATRIX_DEPTH = 16, 64
 _FEWEST_MATRIX_ROWS, _LEAST_MATRIX_DEPTH = 10, 48
-Product = Literal["outer", "pairs", "quads", "matrices", "nibbles", "grouped", "scaled", "dot", "max", "sum"]
+Product = Literal[
+    "outer", "pairs", "quads", "words", "matrices", "nibbles", "grouped", "scaled", "dot", "max", "sum"
+]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class TileKind:
     outer    a is one value, b is vectors
     pairs    the same, on pairs of bfloat16
     quads    the same, on four unsigned bytes of a and four signed ones of b. A burst is still 16 elements
+    words    the same, on two bytes of each. Those of a were widened beforehand, and b's are as they load
     matrices quads, 16 rows by four bursts at once. The bursts of b must follow each other
     nibbles  the same, on pairs of 16-bit words and of 4-bit codes, in scaled blocks of two bursts
     grouped  `share` lanes at a time have one value of a, the next lanes the value `hop` on; b is a vector
@@ -55,11 +58,12 @@ class TileKind:
     @property
     def is_dense(self) -> bool:
         """Whether its depth can run in bursts."""
-        return self.product in ("outer", "pairs", "quads", "matrices", "nibbles")
+        return self.product in ("outer", "pairs", "quads", "words", "matrices", "nibbles")
 
     @property
-    def takes_quads(self) -> bool:
-        return self.product in ("quads", "matrices")
+    def byte_group(self) -> int:
+        """How many bytes along b's depth lie together, or 0 if b is not bytes."""
+        return {"quads": 4, "matrices": 4, "words": 2}.get(self.product, 0)
 
     @property
     def sums(self) -> str:
@@ -122,8 +126,17 @@ def takes_matrices(target: Target, rows: int, depth: int) -> bool:
     return target.matrix_dot and rows >= _FEWEST_MATRIX_ROWS and depth >= _LEAST_MATRIX_DEPTH
 
 
-def quad_tile(target: Target, columns: int, *, in_matrices: bool = False, is_small: bool = False) -> TileKind:
-    kind = replace(float_tile(target, columns), a="uint8", b="int8", types=EpilogueTypes(*["int32"] * 4))
+def unsigned_type(target: Target, *, is_small: bool) -> str:
+    """That in which the tile takes the bytes of a, so that it need not widen them for each pass."""
+    return "uint16" if target.widens_bytes and not is_small else "uint8"
+
+
+def byte_tile(
+    target: Target, columns: int, a: str, *, in_matrices: bool = False, is_small: bool = False
+) -> TileKind:
+    kind = replace(float_tile(target, columns), a=a, b="int8", types=EpilogueTypes(*["int32"] * 4))
+    if a == "uint16":
+        return replace(kind, product="words")
     if in_matrices:
         return replace(kind, product="matrices", shape=replace(kind.shape, rows=MATRIX_ROWS))
     return replace(kind, product="quads", is_small=is_small)

@@ -17,7 +17,7 @@ from numba_kernels.simd.quads import add_word_pairs, quad_terms
 from shapes.elementwise.expression import X
 from shapes.target import AVX2, AVX512, SSE2
 from shapes.tile.ending import Ending
-from shapes.tile.kind import quad_tile
+from shapes.tile.kind import byte_tile, unsigned_type
 from tests.runtime.processes import run_python
 
 on_x86 = pytest.mark.skipif(not host_machine().triple.startswith("x86_64"), reason="needs an x86 host")
@@ -41,7 +41,8 @@ _AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
 def test_each_x86_has_its_instruction_and_none_that_could_saturate(
     target, cpu, features, is_small, instruction
 ):
-    kind = replace(quad_tile(target, 64), is_small=is_small, ending=Ending(X, (), 0, "int32"))
+    taken = unsigned_type(replace(target, widens_bytes="vnni" not in features), is_small=is_small)
+    kind = replace(byte_tile(target, 64, taken, is_small=is_small), ending=Ending(X, (), 0, "int32"))
     with writing_for(machine := Machine(host_machine().triple, cpu, features)):
         text = compiler.assembly(registry.define(kind.spec), machine)
     register = {16: "%xmm", 32: "%ymm", 64: "%zmm"}[target.register_bytes]

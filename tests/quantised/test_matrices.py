@@ -16,7 +16,7 @@ from numba_kernels.simd.emit import writing_for
 from shapes.elementwise.expression import X
 from shapes.target import AVX512_AMX
 from shapes.tile.ending import Ending
-from shapes.tile.kind import quad_tile
+from shapes.tile.kind import byte_tile
 from tests.onnx.models import load, node, port
 from tests.quantised.test_files import check_random_convolutions
 from tests.quantised.test_instructions import on_x86
@@ -87,7 +87,7 @@ def test_the_extremes_at_the_greatest_depth():
 
 @on_x86
 def test_the_registers_shapes_are_saved_and_put_back():
-    kind = replace(quad_tile(AVX512_AMX, 64, in_matrices=True), ending=Ending(X, (), 0, "int32"))
+    kind = replace(byte_tile(AVX512_AMX, 64, "uint8", in_matrices=True), ending=Ending(X, (), 0, "int32"))
     machine = Machine(host_machine().triple, "sapphirerapids", "+avx512f,+avx512bw,+amx-tile,+amx-int8")
     with writing_for(machine):
         text = compiler.assembly(registry.define(kind.spec), machine)

@@ -1,4 +1,4 @@
-"""The tile's way through the depth for the kinds "quads" and "nibbles". Both take only whole bursts."""
+"""The tile's way through the depth for the kinds "quads", "words" and "nibbles". All take whole bursts."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,7 +9,7 @@ from numba_kernels.simd.bridge import pointer_at
 from numba_kernels.simd.convert import convert
 from numba_kernels.simd.flow import Variable, opaque, repeat, settle
 from numba_kernels.simd.pointer import BYTE, Pointer, stack, walk
-from numba_kernels.simd.quads import add_word_pairs, quad_terms
+from numba_kernels.simd.quads import add_word_pairs, quad_terms, widened_pairs
 from numba_kernels.simd.vector import Vector, constant, fma
 from shapes.target import BLOCK
 from shapes.tile.kind import CODE_WORDS, NIBBLE_BLOCK, TileKind
@@ -61,6 +61,24 @@ def sums_of_quads(
                 columns = _columns(kind, b + stride * position, streams=len(rows) < 3)
                 _add_products(term, sums, [row + a + position for row in a_rows], columns)
         _prefetch(strip, ahead, kind.shape.vectors * (len(rows) >= 3))
+    return [[total.value for total in row] for row in sums]
+
+
+def sums_of_words(
+    kind: TileKind, strip: Pointer, rows: Sequence[Pointer], ahead: Variable
+) -> list[list[Vector]]:
+    depth, a_rows, vectors = strip.depth, [strip.a.cast(kind.a) + row.a for row in rows], kind.shape.vectors
+    sums = _new_grid([constant(0, "int32")] * len(rows), vectors)
+    panel, stride = strip.b.cast(kind.b), depth.b_stride
+    for start in walk(depth.bursts, depth.lines):
+        a, b = start.a, panel + start.b
+        for position in range(0, BLOCK, 2):
+            places = [b + stride * position + 2 * v * BLOCK for v in range(vectors)]
+            for place in places if len(rows) < 3 and position % 4 == 0 else ():
+                (place + _STREAMED_AHEAD_BYTES).prefetch()
+            columns = [widened_pairs(place.load(2 * BLOCK)) for place in places]
+            _add_products(add_word_pairs, sums, [row + a + position for row in a_rows], columns)
+        _prefetch(strip, ahead, vectors * (len(rows) >= 3))
     return [[total.value for total in row] for row in sums]
 
 
