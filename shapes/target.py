@@ -44,7 +44,7 @@ class Target:
     matrix_dot: bool = False
     """Whether it multiplies whole matrices of bytes."""
     prefetches_streams: bool = True
-    """Whether prefetching rows that are read in order gains. On Zen 3 they take up to 1.5 times as long."""
+    """Whether a thin float product prefetches its rows. On Zen 3 that takes up to 1.5 times as long."""
     costs: Costs = ZEN3
 
     def __str__(self) -> str:

@@ -65,7 +65,7 @@ def _fill(draft: Draft, view: View, x: View, zero: View | None) -> None:
 def _staged(draft: Draft, problem: Problem, zero: View | None, dtype: str) -> Problem:
     """With x in whole bursts of `dtype`, and padded unless the border path can skip its padding.
 
-    Few channels go last, so that a row of a window is one run of bytes: it becomes one tap of more channels.
+    Few channels go last, so that a row of a window is one run: it becomes one tap of more channels.
     """
     x, windows = problem.x, problem.windows
     skips_padding = not (zero or x.dtype != "uint8" or problem.in_matrices)

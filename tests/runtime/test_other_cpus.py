@@ -54,3 +54,18 @@ def test_a_layer_used_under_one_target_opens_under_another(tmp_path):
 def test_a_cpus_name_implies_its_features(cpu, features, expected):
     script = "from numba_kernels.runtime.host import host_target; print(host_target())"
     assert run_python(script, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features) == expected
+
+
+@pytest.mark.skipif(host_machine().is_arm, reason="names x86 CPUs")
+@pytest.mark.parametrize(
+    ("cpu", "tile"),
+    [("haswell", "words"), ("alderlake", "quads"), ("skylake-avx512", "words"), ("cascadelake", "quads")],
+)
+def test_bytes_are_widened_only_without_vnni(cpu, tile):
+    script = """
+        import numpy as np
+        import numba_kernels as nk
+
+        print(nk.explain(nk.matmul, np.ones((8, 64), "u1"), np.ones((64, 64), "i1"), dtype=np.int32))
+    """
+    assert tile in run_python(script, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="").replace("matmul.quads", "")

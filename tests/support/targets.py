@@ -13,7 +13,8 @@ _OTHERS = {
     "cramped": CRAMPED,
     "1-core": replace(AVX2, cores=1),
     "16-cores": replace(AVX512, cores=16),
-    "64-cores": replace(CRAMPED, cores=64),
+    # Bytes are in quads here, and in words on the other three.
+    "64-cores": replace(CRAMPED, cores=64, widens_bytes=False),
 }
 every_target = pytest.mark.parametrize(
     "target", [*ALL_TARGETS, *_OTHERS.values()], ids=[*map(str, ALL_TARGETS), *_OTHERS]
