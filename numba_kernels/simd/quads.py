@@ -5,6 +5,7 @@ from functools import partial
 
 from llvmlite import ir
 
+from numba_kernels.simd.convert import convert
 from numba_kernels.simd.emit import builder, call, machine
 from numba_kernels.simd.lanes import join
 from numba_kernels.simd.vector import Vector, constant, ir_type
@@ -104,8 +105,8 @@ def quad_terms(*, is_small: bool) -> list[Term]:
 def widened_pairs(signed_bytes: Vector) -> Vector:
     """As words, two to a lane."""
     lanes = signed_bytes.lanes // 2
-    words = builder().sext(signed_bytes.ir, ir_type("int16", 2 * lanes))
-    return Vector(builder().bitcast(words, ir_type("int32", lanes)), "int32", lanes)
+    words = convert(signed_bytes, "int16")
+    return Vector(builder().bitcast(words.ir, ir_type("int32", lanes)), "int32", lanes)
 
 
 def add_word_pairs(a: Vector, b: Vector, sums: Vector) -> Vector:

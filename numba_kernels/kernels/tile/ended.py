@@ -6,7 +6,7 @@ from functools import partial
 from numba_kernels.kernels.elementwise.loop import evaluate, scalars_of
 from numba_kernels.kernels.tile.accumulate import Accumulators
 from numba_kernels.kernels.tile.epilogue import clear_spare_lanes, offsets_in
-from numba_kernels.kernels.tile.few_bits import sums_of_nibbles, sums_of_quads, sums_of_words
+from numba_kernels.kernels.tile.few_bits import sums_of_bytes, sums_of_nibbles
 from numba_kernels.kernels.tile.matrices import matrix_tiles
 from numba_kernels.kernels.tile.strip import Strip
 from numba_kernels.kernels.tile.sums import Sums
@@ -66,7 +66,7 @@ def _finish(strip: Pointer, ending: Ending, rows: Pointer, height: Vector, sums:
 def build(kind: TileKind) -> Routine:
     tile_rows, width, ending = kind.shape.rows, kind.columns, kind.ending
     assert ending
-    through_depth = {"quads": sums_of_quads, "words": sums_of_words, "nibbles": sums_of_nibbles}.get(
+    through_depth = {"quads": sums_of_bytes, "words": sums_of_bytes, "nibbles": sums_of_nibbles}.get(
         kind.product, lambda *given: Accumulators(*given).run()
     )
 

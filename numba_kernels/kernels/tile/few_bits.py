@@ -39,46 +39,29 @@ def _prefetch(strip: Pointer, ahead: Variable, count: int) -> None:
 
 
 def _columns(kind: TileKind, b: Pointer, *, streams: bool) -> list[Vector]:
-    places = [b.cast("int32") + v * BLOCK for v in range(kind.shape.vectors)]
+    widens = kind.product == "words"
+    places = [b.cast("int16" if widens else "int32") + v * BLOCK for v in range(kind.shape.vectors)]
     for place in places if streams else ():
         (place.cast(BYTE) + _STREAMED_AHEAD_BYTES).prefetch()
+    if widens:
+        return [widened_pairs(place.cast("int8").load(2 * BLOCK)) for place in places]
     return [place.load(BLOCK) for place in places]
 
 
-def sums_of_quads(
+def sums_of_bytes(
     kind: TileKind, strip: Pointer, rows: Sequence[Pointer], ahead: Variable
 ) -> list[list[Vector]]:
-    depth, a_rows = strip.depth, [strip.a.cast(BYTE) + row.a for row in rows]
-    sums, panel, stride = (
-        _new_grid([constant(0, "int32")] * len(rows), kind.shape.vectors),
-        strip.b,
-        depth.b_stride,
-    )
+    depth, a_rows = strip.depth, [strip.a.cast(kind.a) + row.a for row in rows]
+    sums = _new_grid([constant(0, "int32")] * len(rows), kind.shape.vectors)
+    panel, stride = strip.b, depth.b_stride
+    terms = [add_word_pairs] if kind.product == "words" else quad_terms(is_small=kind.is_small)
     for start in walk(depth.bursts, depth.lines):
         a, b = start.a, panel + start.b
-        for position in range(0, BLOCK, 4):
-            for term in quad_terms(is_small=kind.is_small):
-                columns = _columns(kind, b + stride * position, streams=len(rows) < 3)
+        for position in range(0, BLOCK, kind.byte_group):
+            for term in terms:
+                columns = _columns(kind, b + stride * position, streams=len(rows) < 3 and position % 4 == 0)
                 _add_products(term, sums, [row + a + position for row in a_rows], columns)
         _prefetch(strip, ahead, kind.shape.vectors * (len(rows) >= 3))
-    return [[total.value for total in row] for row in sums]
-
-
-def sums_of_words(
-    kind: TileKind, strip: Pointer, rows: Sequence[Pointer], ahead: Variable
-) -> list[list[Vector]]:
-    depth, a_rows, vectors = strip.depth, [strip.a.cast(kind.a) + row.a for row in rows], kind.shape.vectors
-    sums = _new_grid([constant(0, "int32")] * len(rows), vectors)
-    panel, stride = strip.b.cast(kind.b), depth.b_stride
-    for start in walk(depth.bursts, depth.lines):
-        a, b = start.a, panel + start.b
-        for position in range(0, BLOCK, 2):
-            places = [b + stride * position + 2 * v * BLOCK for v in range(vectors)]
-            for place in places if len(rows) < 3 and position % 4 == 0 else ():
-                (place + _STREAMED_AHEAD_BYTES).prefetch()
-            columns = [widened_pairs(place.load(2 * BLOCK)) for place in places]
-            _add_products(add_word_pairs, sums, [row + a + position for row in a_rows], columns)
-        _prefetch(strip, ahead, vectors * (len(rows) >= 3))
     return [[total.value for total in row] for row in sums]
 
 
